@@ -1,0 +1,177 @@
+//! Consul servers on 127.0.0.1, 127.0.0.2, ..., all on the same ports.
+
+mod acl;
+mod catalog;
+mod config;
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+pub use acl::{SYNC_POLICY, Token};
+pub use config::{ConsulOptions, ConsulPorts, ConsulTls};
+
+use crate::pki::new_secret;
+use crate::{Authority, Folder, Http, Identity, Launch, Process, eventually, items, program, text};
+
+pub struct Consul {
+    pub servers: Vec<Process>,
+    /// A plain HTTP client with every right, of the first server until `talk_to` picks another.
+    pub api: Http,
+    pub ports: ConsulPorts,
+    /// Signs the servers' certificate, and the clients' under mutual TLS.
+    pub authority: Authority,
+    /// Empty without ACLs.
+    pub root_token: String,
+    pub options: ConsulOptions,
+    identity: Identity,
+    folder: Folder,
+}
+
+impl Consul {
+    /// The only name in the servers' certificate.
+    pub const SERVER_NAME: &str = "server.dc1.consul";
+
+    /// Starts the servers, and waits until they have a leader and are all in the catalog.
+    pub fn start(options: ConsulOptions) -> Self {
+        let mut consul = Self::prepare(options);
+        for _ in 0..consul.options.servers {
+            consul.spawn_server();
+        }
+        consul.wait_ready();
+        consul
+    }
+
+    /// Starts one server of a cluster that expects three, so that it never has a leader.
+    pub fn start_without_leader() -> Self {
+        let mut consul = Self::prepare(ConsulOptions {
+            servers: 3,
+            ..ConsulOptions::default()
+        });
+        consul.spawn_server();
+        let api = consul.api.clone();
+        consul.servers[0].wait_until("Consul answers", || {
+            api.status("/v1/status/leader").is_some()
+        });
+        consul
+    }
+
+    fn prepare(options: ConsulOptions) -> Self {
+        let ports = ConsulPorts::allocate();
+        let root_token = if options.acl {
+            new_secret()
+        } else {
+            String::new()
+        };
+        let authority = Authority::new("consul");
+        Self {
+            servers: Vec::new(),
+            api: client(0, ports.http, &root_token),
+            identity: authority.issue(&[Self::SERVER_NAME]),
+            folder: Folder::new("consul"),
+            ports,
+            authority,
+            root_token,
+            options,
+        }
+    }
+
+    /// Joins one more server to the running cluster, and returns its index.
+    pub fn add_server(&mut self) -> usize {
+        self.spawn_server();
+        self.servers.len() - 1
+    }
+
+    fn spawn_server(&mut self) {
+        let index = self.servers.len();
+        let file = self.folder.write(
+            &format!("server-{index}.json"),
+            self.config(index).to_string(),
+        );
+        let launch = Launch::new(binary())
+            .args(["agent", "-config-file", &file])
+            .args(self.options.in_memory.then_some("-dev"));
+        self.servers.push(launch.spawn());
+    }
+
+    pub fn wait_ready(&mut self) {
+        let count = self.servers.len();
+        for index in 0..count {
+            let api = self.api_of(index);
+            self.servers[index].wait_until("every Consul server is in the catalog", || {
+                api.try_get("/v1/status/leader")
+                    .is_some_and(|leader| leader != "")
+                    && api
+                        .try_get("/v1/catalog/service/consul?consistent")
+                        .is_some_and(|servers| items(&servers).len() == count)
+            });
+        }
+    }
+
+    /// Waits until `count` servers vote, which is when the cluster can afford to lose one.
+    pub fn wait_for_voters(&self, count: usize) {
+        eventually("the servers are voters", || {
+            let raft = self.api.get("/v1/operator/raft/configuration");
+            items(&raft["Servers"])
+                .iter()
+                .filter(|server| server["Voter"] == true)
+                .count()
+                == count
+        });
+    }
+
+    /// The address of the server with this index.
+    pub fn host(index: usize) -> String {
+        format!("127.0.0.{}", index + 1)
+    }
+
+    pub fn hosts(&self) -> Vec<String> {
+        (0..self.servers.len()).map(Self::host).collect()
+    }
+
+    pub fn api_of(&self, index: usize) -> Http {
+        client(index, self.ports.http, &self.root_token)
+    }
+
+    /// Sends the lab's own requests to this server from now on.
+    pub fn talk_to(&mut self, index: usize) {
+        self.api = self.api_of(index);
+    }
+
+    /// The index of the leader, if there is one.
+    pub fn leader(&self) -> Option<usize> {
+        let leader = self.api.try_get("/v1/status/leader")?;
+        let (host, _) = text(&leader).split_once(':')?;
+        self.hosts().iter().position(|known| known == host)
+    }
+
+    /// Such as `1.16.4`.
+    pub fn version() -> &'static str {
+        static VERSION: LazyLock<String> = LazyLock::new(|| {
+            let banner = Launch::new(binary()).arg("version").run().success().stdout;
+            let version = banner.split_whitespace().nth(1).expect("Consul vX.Y.Z");
+            version.trim_start_matches('v').to_owned()
+        });
+        &VERSION
+    }
+
+    /// Whether this Consul serves the server watch and login over gRPC, on a port for TLS too.
+    pub fn has_grpc_api() -> bool {
+        let numbers = Self::version()
+            .split('.')
+            .map_while(|part| part.parse::<u32>().ok());
+        numbers.ge([1, 14])
+    }
+}
+
+fn binary() -> PathBuf {
+    let chosen = env::var_os("CONSUL_BIN").filter(|path| !path.is_empty());
+    chosen.map_or_else(|| program("consul"), PathBuf::from)
+}
+
+fn client(index: usize, port: u16, token: &str) -> Http {
+    let base = format!("http://{}:{port}", Consul::host(index));
+    Http::new(base)
+        .with_header("X-Consul-Token", token)
+        .patient()
+}

@@ -1,0 +1,40 @@
+//! Real Kubernetes and Consul servers on loopback, for the tests, the demo and the benchmark.
+//!
+//! Everything is synchronous, panics when it can't do its job, and ends when it is dropped.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `LAB_BIN` | The folder with the servers, instead of `.lab/bin` |
+//! | `CONSUL_BIN` | Another Consul |
+//! | `CATALOG_SYNC_BIN` | Another binary under test |
+//! | `LAB_KEEP` | Keeps the temporary folders, with every process's log |
+#![allow(
+    clippy::missing_panics_doc,
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    clippy::return_self_not_must_use,
+    reason = "test support: nearly every function panics on failure, and none is published"
+)]
+
+mod consul;
+mod folder;
+mod http;
+mod janitor;
+mod kubernetes;
+pub mod manifest;
+mod pki;
+mod ports;
+mod process;
+mod product;
+mod wait;
+
+pub use consul::{Consul, ConsulOptions, ConsulPorts, ConsulTls, SYNC_POLICY, Token};
+pub use folder::Folder;
+pub use http::{Http, Reply, items, text};
+pub use kubernetes::{Kubernetes, Rule};
+pub use nix::sys::signal::Signal;
+pub use pki::{Authority, Identity};
+pub use ports::free_port;
+pub use process::{Launch, Output, Process, program};
+pub use product::{Daemon, Product};
+pub use wait::{DEADLINE, consistently, eventually, eventually_eq, eventually_within};
