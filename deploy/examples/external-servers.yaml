@@ -1,0 +1,10 @@
+# Both directions, with Consul servers outside the cluster that speak plain HTTP and have no ACLs.
+externalServers:
+  enabled: true
+  # Every address of every name is used.
+  hosts: [consul.example.com]
+  httpsPort: 8500
+
+syncCatalog:
+  imports:
+    deny: [consul, "*-sidecar-proxy"]

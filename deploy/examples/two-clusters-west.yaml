@@ -1,0 +1,9 @@
+# The counterpart of two-clusters-east.yaml.
+externalServers:
+  enabled: true
+  hosts: [consul.example.com]
+  httpsPort: 8500
+
+syncCatalog:
+  consulNodeName: k8s-west
+  k8sTag: k8s-west

@@ -1,0 +1,46 @@
+{{/*
+A role and its binding to our ServiceAccount. Takes root, name and rules (as text), and optionally
+annotations and a namespace. Without a namespace it is cluster-wide.
+*/}}
+{{- define "catalog-sync.grant" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
+{{- $labels := include "catalog-sync.labels" (list .root dict) | fromYaml -}}
+{{- $metadata := set (pick . "name" "namespace" "annotations") "labels" $labels }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote .name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "catalog-sync.serviceAccountName" .root | quote }}
+    namespace: {{ quote .root.Release.Namespace }}
+{{- end }}
+
+{{- define "catalog-sync.releaseRules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [{{ include "catalog-sync.name" . }}]}
+{{- if include "catalog-sync.imports" . }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{- define "catalog-sync.exportRules" }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- if .Values.syncCatalog.ingress.enabled }}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+{{- end }}
+{{- if eq .Values.syncCatalog.rbac.scope "cluster" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+{{- if eq (toString .Values.syncCatalog.ownerId) "auto" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get], resourceNames: [kube-system]}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,60 @@
+{{- $alerts := .Values.syncCatalog.metrics.alerts }}
+{{- if and (include "catalog-sync.enabled" .) $alerts.enabled }}
+{{- $name := include "catalog-sync.name" . }}
+{{- $ours := $alerts.selector | default (printf "namespace=%q,job=%q" .Release.Namespace $name) }}
+{{- $directions := list (and .Values.syncCatalog.toConsul "to_consul") (and (include "catalog-sync.imports" .) "to_k8s") | compact | join "|" }}
+{{- $where := printf "namespace: %q, release: %q" .Release.Namespace .Release.Name }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "catalog-sync.metadata" (list . $alerts.labels) | nindent 2 }}
+spec:
+  groups:
+    - name: catalog-sync
+      rules:
+        - alert: CatalogSyncNoLeader
+          expr: |
+            absent(catalog_sync_leader{ {{- $ours -}} } == 1)
+          for: 2m
+          labels: {severity: critical, {{ $where }}}
+          annotations:
+            summary: No catalog-sync pod holds the Lease, so nothing is synced.
+            description: Check that the pods run, reach the Kubernetes API and are scraped.
+        - alert: CatalogSyncNotReady
+          expr: |
+            max(catalog_sync_ready{ {{- $ours -}} }) == 0
+          for: 5m
+          labels: {severity: critical, {{ $where }}}
+          annotations:
+            summary: No catalog-sync pod is ready.
+            description: A pod's /readyz names what is missing, and the doctor command names the fix.
+        - alert: CatalogSyncStale
+          expr: |
+            time() - max by (direction) (catalog_sync_last_sync_timestamp_seconds{ {{- $ours }},direction=~"{{ $directions }}"})
+              > {{ int $alerts.staleAfterSeconds }}
+          for: 2m
+          labels: {severity: critical, {{ $where }}}
+          annotations:
+            summary: The direction {{ "{{ $labels.direction }}" }} has been out of step for {{ "{{ $value | humanizeDuration }}" }}.
+            description: The leader's /status page lists the servers and the current problems.
+        - alert: CatalogSyncWriteErrors
+          expr: |
+            sum(
+                rate(consul_sync_catalog_to_consul_register_error{ {{- $ours -}} }[5m])
+              + rate(consul_sync_catalog_to_consul_deregister_error{ {{- $ours -}} }[5m])
+              + rate(consul_sync_catalog_to_k8s_register_error{ {{- $ours -}} }[5m])
+              + rate(consul_sync_catalog_to_k8s_deregister_error{ {{- $ours -}} }[5m])
+            ) > 0
+          for: 15m
+          labels: {severity: warning, {{ $where }}}
+          annotations:
+            summary: Writes to Consul or Kubernetes keep failing.
+            description: The leader's log and /status page name each refused object.
+        - alert: CatalogSyncFight
+          expr: |
+            max by (reason) (catalog_sync_problems{ {{- $ours }},reason=~"fight|claimed"}) > 0
+          for: 5m
+          labels: {severity: warning, {{ $where }}}
+          annotations:
+            summary: Another writer changes or claims what catalog-sync writes.
+            description: Stop the other sync, or give each cluster its own syncCatalog.consulNodeName.
+{{- end }}

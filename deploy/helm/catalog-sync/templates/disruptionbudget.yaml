@@ -1,0 +1,12 @@
+{{- $sync := .Values.syncCatalog }}
+{{- if and (include "catalog-sync.enabled" .) $sync.podDisruptionBudget.enabled (gt (int $sync.replicas) 1) }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "catalog-sync.metadata" (list . dict) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # While Consul is down no pod is ready, and that must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "catalog-sync.selector" . | nindent 6 }}
+{{- end }}

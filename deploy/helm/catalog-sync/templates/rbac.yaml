@@ -1,0 +1,28 @@
+{{- $sync := .Values.syncCatalog }}
+{{- if and (include "catalog-sync.enabled" .) $sync.rbac.create }}
+{{- $qualified := include "catalog-sync.qualifiedName" . }}
+
+{{- include "catalog-sync.grant" (dict "root" . "name" (include "catalog-sync.name" .) "namespace" .Release.Namespace "rules" (include "catalog-sync.releaseRules" .)) }}
+
+{{- if $sync.toConsul }}
+  {{- $exports := dict "root" . "name" (print $qualified ":exports") "rules" (include "catalog-sync.exportRules" .) }}
+  {{- if eq $sync.rbac.scope "cluster" }}
+    {{- include "catalog-sync.grant" $exports }}
+  {{- else }}
+    {{- range include "catalog-sync.allowedNamespaces" . | fromJsonArray }}
+      {{- include "catalog-sync.grant" (set $exports "namespace" .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- $serverNamespaces := list }}
+{{- range include "catalog-sync.addresses" . | fromJsonArray }}
+  {{- if include "catalog-sync.searchesThisCluster" . }}
+    {{- $namespace := regexFind `\snamespace="?[a-z0-9-]+` . | splitList "=" | last | trimPrefix `"` | default "default" }}
+    {{- $serverNamespaces = append $serverNamespaces $namespace }}
+  {{- end }}
+{{- end }}
+{{- range uniq $serverNamespaces }}
+  {{- include "catalog-sync.grant" (dict "root" $ "name" (print $qualified ":servers") "namespace" . "rules" `- {apiGroups: [""], resources: [pods], verbs: [list]}`) }}
+{{- end }}
+{{- end }}
