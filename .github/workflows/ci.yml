@@ -1,0 +1,24 @@
+name: ci
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: dtolnay/rust-toolchain@master
+        with: {toolchain: "1.95", components: "clippy, rustfmt"}
+      - uses: Swatinem/rust-cache@v2
+      # The lab's servers and tools come from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none}
+      - run: .ci/run
