@@ -10,16 +10,6 @@ use crate::wait::{DEADLINE, poll};
 
 const TIMEOUT: Duration = Duration::from_secs(130);
 
-/// The elements of a JSON array. Both servers write `null` for an empty one.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A JSON string, or "" for anything else.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 /// A JSON client for one server. Clones share their kept-alive connections.
 #[derive(Clone)]
 pub struct Http {
@@ -37,6 +27,24 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(crate) fn new(status: u16, body: impl Into<String>) -> Self {
+        Self {
+            status,
+            headers: HeaderMap::new(),
+            body: body.into(),
+        }
+    }
+
+    /// Changes the JSON of a successful reply.
+    pub(crate) fn edit(mut self, change: impl FnOnce(&mut Value)) -> Self {
+        if self.is_success() {
+            let mut body = self.json();
+            change(&mut body);
+            self.body = body.to_string();
+        }
+        self
+    }
+
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
@@ -88,6 +96,13 @@ impl Http {
         client.headers.retain(|(other, _)| other != name);
         client.headers.push((name.to_owned(), value.to_owned()));
         client
+    }
+
+    pub(crate) fn without_headers(&self) -> Self {
+        Self {
+            headers: Vec::new(),
+            ..self.clone()
+        }
     }
 
     /// Makes `call` sit out a server error, such as an election.

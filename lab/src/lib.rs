@@ -17,24 +17,30 @@
 )]
 
 mod consul;
+mod dns;
 mod folder;
 mod http;
 mod janitor;
+mod json;
 mod kubernetes;
 pub mod manifest;
 mod pki;
 mod ports;
 mod process;
 mod product;
+pub mod stand_in;
 mod wait;
 
 pub use consul::{Consul, ConsulOptions, ConsulPorts, ConsulTls, SYNC_POLICY, Token};
+pub use dns::{CoreDns, lookup};
 pub use folder::Folder;
-pub use http::{Http, Reply, items, text};
+pub use http::{Http, Reply};
+use json::items_mut;
+pub use json::{items, text};
 pub use kubernetes::{Kubernetes, Rule};
 pub use nix::sys::signal::Signal;
 pub use pki::{Authority, Identity};
-pub use ports::free_port;
+pub use ports::{free_port, loopback};
 pub use process::{Launch, Output, Process, program};
 pub use product::{Daemon, Product};
 pub use wait::{DEADLINE, consistently, eventually, eventually_eq, eventually_within};

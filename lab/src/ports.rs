@@ -3,9 +3,10 @@
 //! They lie below the kernel's ephemeral range. A process claims a block by listening on the
 //! block's first port until it ends, and hands out each of the others once.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::Range;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 const RANGE: Range<u16> = 21_000..32_000;
 const BLOCK: u16 = 100;
@@ -20,12 +21,16 @@ static CLAIMS: Mutex<Claims> = Mutex::new(Claims {
     unused: 0..0,
 });
 
+pub fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
 pub fn free_port() -> u16 {
-    let mut claims = CLAIMS.lock().expect("ports are left");
+    let mut claims = CLAIMS.lock();
     loop {
         match claims.unused.next() {
             // A probe that listened could leak into a child that another thread is starting.
-            Some(port) if TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() => return port,
+            Some(port) if TcpStream::connect(loopback(port)).is_err() => return port,
             Some(_) => {}
             None => claims.take_block(),
         }
@@ -39,7 +44,7 @@ impl Claims {
         fastrand::shuffle(&mut starts);
         let (start, lock) = starts
             .into_iter()
-            .find_map(|start| Some((start, TcpListener::bind((Ipv4Addr::LOCALHOST, start)).ok()?)))
+            .find_map(|start| Some((start, TcpListener::bind(loopback(start)).ok()?)))
             .expect("a free block of ports");
         self.locks.push(lock);
         self.unused = start + 1..start + BLOCK;

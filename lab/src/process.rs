@@ -15,7 +15,7 @@ use crate::{Folder, janitor};
 
 /// Linux reports CPU time in hundredths of a second on every architecture.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
-const RUN_LIMIT: Duration = Duration::from_secs(180);
+const RUN_LIMIT: Duration = Duration::from_mins(3);
 
 /// The path of an installed server or tool.
 pub fn program(name: &str) -> PathBuf {

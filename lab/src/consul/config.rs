@@ -12,6 +12,8 @@ pub struct ConsulOptions {
     pub tls: ConsulTls,
     /// Development mode, for one server: it starts at once, and forgets everything on a restart.
     pub in_memory: bool,
+    /// Puts a fake on the gRPC port of a Consul that is too old to have the API.
+    pub grpc_api: bool,
     /// Merged over the generated configuration.
     pub config: Value,
 }
@@ -23,6 +25,7 @@ impl Default for ConsulOptions {
             acl: false,
             tls: ConsulTls::Off,
             in_memory: false,
+            grpc_api: false,
             config: json!({}),
         }
     }
@@ -39,6 +42,17 @@ impl ConsulOptions {
 
     pub fn with_acl(self) -> Self {
         Self { acl: true, ..self }
+    }
+
+    pub fn with_grpc_api(self) -> Self {
+        Self {
+            grpc_api: true,
+            ..self
+        }
+    }
+
+    pub(super) fn fakes_grpc(&self) -> bool {
+        self.grpc_api && !Consul::has_grpc_api()
     }
 
     pub fn with_tls(self, tls: ConsulTls) -> Self {
@@ -113,6 +127,9 @@ impl Consul {
             if index < options.servers {
                 config["bootstrap_expect"] = options.servers.into();
             }
+        }
+        if options.fakes_grpc() {
+            config["ports"]["grpc"] = json!(-1);
         }
         if Self::has_grpc_api() {
             config = config.with(&json!({

@@ -5,6 +5,7 @@ mod catalog;
 mod config;
 
 use std::env;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -12,6 +13,7 @@ pub use acl::{SYNC_POLICY, Token};
 pub use config::{ConsulOptions, ConsulPorts, ConsulTls};
 
 use crate::pki::new_secret;
+use crate::stand_in::grpc::FakeGrpc;
 use crate::{Authority, Folder, Http, Identity, Launch, Process, eventually, items, program, text};
 
 pub struct Consul {
@@ -25,6 +27,7 @@ pub struct Consul {
     pub root_token: String,
     pub options: ConsulOptions,
     identity: Identity,
+    fakes: Vec<FakeGrpc>,
     folder: Folder,
 }
 
@@ -66,6 +69,7 @@ impl Consul {
         let authority = Authority::new("consul");
         Self {
             servers: Vec::new(),
+            fakes: Vec::new(),
             api: client(0, ports.http, &root_token),
             identity: authority.issue(&[Self::SERVER_NAME]),
             folder: Folder::new("consul"),
@@ -92,6 +96,12 @@ impl Consul {
             .args(["agent", "-config-file", &file])
             .args(self.options.in_memory.then_some("-dev"));
         self.servers.push(launch.spawn());
+        if self.options.fakes_grpc() {
+            let identity = (self.options.tls != ConsulTls::Off).then_some(&self.identity);
+            let address = Self::socket(index, self.ports.grpc);
+            self.fakes
+                .push(FakeGrpc::start(address, identity, self.api_of(index)));
+        }
     }
 
     pub fn wait_ready(&mut self) {
@@ -123,6 +133,10 @@ impl Consul {
     /// The address of the server with this index.
     pub fn host(index: usize) -> String {
         format!("127.0.0.{}", index + 1)
+    }
+
+    pub fn socket(index: usize, port: u16) -> SocketAddr {
+        SocketAddr::new(Self::host(index).parse().expect("an address"), port)
     }
 
     pub fn hosts(&self) -> Vec<String> {

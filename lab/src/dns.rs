@@ -1,0 +1,86 @@
+use std::net::UdpSocket;
+use std::time::Duration;
+
+use hickory_proto::op::{Message, Query};
+use hickory_proto::rr::{Name, RecordType};
+
+use crate::{Folder, Launch, Process, free_port, loopback, program};
+
+/// The A records of `name` from the DNS server on this loopback port, sorted, or `None` if it
+/// doesn't answer.
+pub fn lookup(port: u16, name: &str) -> Option<Vec<String>> {
+    let mut question = Message::query();
+    question.add_query(Query::query(
+        Name::from_ascii(name).expect("a DNS name"),
+        RecordType::A,
+    ));
+    let socket = UdpSocket::bind(loopback(0)).ok()?;
+    socket.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
+    socket.connect(loopback(port)).ok()?;
+    socket.send(&question.to_vec().ok()?).ok()?;
+    let mut datagram = [0; 4096];
+    let length = socket.recv(&mut datagram).ok()?;
+    let answer = Message::from_vec(&datagram[..length]).ok()?;
+    let addresses = answer
+        .answers
+        .iter()
+        .filter_map(|record| record.data.ip_addr());
+    let mut addresses: Vec<_> = addresses.map(|address| address.to_string()).collect();
+    addresses.sort();
+    Some(addresses)
+}
+
+/// A real `CoreDNS`, which asks no other server unless its configuration says so.
+pub struct CoreDns {
+    pub port: u16,
+    pub process: Process,
+    folder: Folder,
+}
+
+impl CoreDns {
+    /// Serves the lines given to [`Self::set_hosts`], with a TTL of one second.
+    pub fn serving_hosts() -> Self {
+        let folder = Folder::new("coredns");
+        let hosts = folder.write("hosts", "");
+        // Without a zone behind it, a name that the hosts file lacks would be a server failure.
+        let plugins = format!("hosts {hosts} {{\nttl 1\nreload 100ms\nfallthrough\n}}\n");
+        let unknown = folder.write("root.zone", "@ 1 IN SOA lab. lab. 1 1 1 1 1\n");
+        Self::launch(folder, ".", &format!("{plugins}file {unknown}"))
+    }
+
+    /// Serves `zone` with these plugins.
+    pub fn start(zone: &str, plugins: &str) -> Self {
+        Self::launch(Folder::new("coredns"), zone, plugins)
+    }
+
+    fn launch(folder: Folder, zone: &str, plugins: &str) -> Self {
+        let port = free_port();
+        let corefile = folder.write(
+            "Corefile",
+            format!("{zone}:{port} {{\nbind 127.0.0.1\n{plugins}\n}}\n"),
+        );
+        let mut process = Launch::new(program("coredns"))
+            .args(["-conf", &corefile])
+            .spawn();
+        process.wait_until("CoreDNS answers", || lookup(port, "ready.test.").is_some());
+        Self {
+            port,
+            process,
+            folder,
+        }
+    }
+
+    /// `hosts` is in the format of `/etc/hosts`.
+    pub fn set_hosts(&self, hosts: &str) {
+        self.folder.write("hosts", hosts);
+    }
+
+    /// The path of a `resolv.conf` like a pod's, with this server and these search domains.
+    pub fn resolv_conf(&self, search: &str) -> String {
+        let server = loopback(self.port);
+        self.folder.write(
+            "resolv.conf",
+            format!("nameserver {server}\nsearch {search}\noptions ndots:5\n"),
+        )
+    }
+}

@@ -1,0 +1,18 @@
+//! Proxies that inject faults, and fakes of what no installable server offers.
+//!
+//! Each fake is a thin layer over a real Consul, which still does the storing, the
+//! compare-and-set and the blocking.
+
+mod enterprise;
+mod faults;
+pub(crate) mod grpc;
+mod http_proxy;
+mod listener;
+mod multiport;
+mod tcp_proxy;
+
+pub use enterprise::FakeEnterprise;
+pub use faults::{Fault, FaultyProxy};
+pub use http_proxy::{HttpProxy, Request};
+pub use multiport::fake_multiport;
+pub use tcp_proxy::TcpProxy;
