@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{Consul, ConsulTls, Http, Launch, Output, Process, eventually, free_port};
+use crate::{Consul, ConsulTls, Http, Launch, Output, Process, eventually, free_port, items, text};
 
 /// The flags and variables of one installation, from which the daemon and the commands start.
 #[derive(Clone)]
@@ -74,6 +74,12 @@ impl Product {
         self.env("CONSUL_ADDRESSES", addresses)
     }
 
+    /// Sends HTTP to this port, such as a proxy's, and gRPC to a closed one.
+    pub fn through(self, http_port: u16) -> Self {
+        self.env("CONSUL_HTTP_PORT", http_port)
+            .env("CONSUL_GRPC_PORT", free_port())
+    }
+
     pub fn token(self, secret: &str) -> Self {
         self.env("CONSUL_ACL_TOKEN", secret)
     }
@@ -86,6 +92,13 @@ impl Product {
             ports[0],
             ports[1],
         )
+    }
+
+    #[track_caller]
+    pub fn start_ready(&self) -> Daemon {
+        let mut daemon = self.start();
+        daemon.wait_ready();
+        daemon
     }
 
     /// Runs a command such as `["plan", "-output=json"]` to its end.
@@ -151,6 +164,52 @@ impl Daemon {
     /// The status page as JSON, or `null` while the admin port is closed.
     pub fn status(&self) -> Value {
         self.admin.try_get("/status").unwrap_or_default()
+    }
+
+    /// The current problems with this reason, each as `subject: message`.
+    pub fn problems(&self, reason: &str) -> Vec<String> {
+        let status = self.status();
+        let found = items(&status["problems"])
+            .iter()
+            .filter(|problem| problem["reason"] == reason);
+        found
+            .map(|problem| {
+                format!(
+                    "{}: {}",
+                    text(&problem["subject"]),
+                    text(&problem["message"])
+                )
+            })
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_problem(&self, reason: &str, phrase: &str) {
+        eventually(
+            &format!("a problem of the kind {reason:?} mentions {phrase:?}"),
+            || {
+                self.problems(reason)
+                    .iter()
+                    .any(|problem| problem.contains(phrase))
+            },
+        );
+    }
+
+    /// The hosts of the Consul servers that it takes for healthy, sorted.
+    pub fn healthy_servers(&self) -> Vec<String> {
+        let status = self.status();
+        let healthy = items(&status["servers"])
+            .iter()
+            .filter(|server| server["state"] == "healthy");
+        let hosts = healthy
+            .filter_map(|server| Some(text(&server["address"]).rsplit_once(':')?.0.to_owned()));
+        let mut hosts: Vec<_> = hosts.collect();
+        hosts.sort();
+        hosts
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.status()["leader"]["leading"] == true
     }
 
     /// The value of one series, such as `catalog_sync_objects{kind="imports"}`.

@@ -159,6 +159,15 @@ impl Consul {
         self.hosts().iter().position(|known| known == host)
     }
 
+    pub fn wait_for_leader(&self) -> usize {
+        let mut leader = None;
+        eventually("a server leads", || {
+            leader = self.leader();
+            leader.is_some()
+        });
+        leader.expect("a leader")
+    }
+
     /// Such as `1.16.4`.
     pub fn version() -> &'static str {
         static VERSION: LazyLock<String> = LazyLock::new(|| {

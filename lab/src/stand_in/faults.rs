@@ -5,8 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::http_proxy::{Answer, HttpProxy, Request};
+use crate::manifest::Manifest;
 use crate::{Consul, Http, Identity, Reply, free_port, loopback};
 
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub enum Fault {
     LoseReply,
     /// Passes the request on after a pause.
     Delay(Duration),
+    /// Merges these fields into Consul's reply.
+    Merge(Value),
 }
 
 struct Injection {
@@ -114,6 +118,10 @@ fn answer(request: &Request, fault: Option<Fault>, upstream: &Http) -> Answer {
             request.forward(upstream);
             Answer::HangUp
         }
+        Some(Fault::Merge(fields)) => request
+            .forward(upstream)
+            .map(|reply| reply.edit(|body| *body = body.take().with(&fields)))
+            .into(),
         Some(Fault::Delay(pause)) => {
             sleep(pause);
             request.forward(upstream).into()

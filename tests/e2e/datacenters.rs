@@ -1,0 +1,47 @@
+//! `-datacenter`.
+
+use lab::{Consul, ConsulOptions, eventually, free_port, items};
+use serde_json::json;
+
+use crate::scene::{NODE, Scene};
+
+#[test]
+fn imports_come_from_the_named_datacenter_and_exports_stay_in_the_servers_own() {
+    let [east_port, west_port] = [free_port(), free_port()];
+    let datacenter = |name: &str, port: u16, peer: u16| {
+        let config = json!({
+            "datacenter": name,
+            "ports": {"serf_wan": port},
+            "retry_join_wan": [format!("127.0.0.1:{peer}")],
+            "retry_interval_wan": "1s",
+        });
+        Consul::start(ConsulOptions {
+            config,
+            ..ConsulOptions::in_memory()
+        })
+    };
+    let east = datacenter("east", east_port, west_port);
+    let scene = Scene::around(datacenter("west", west_port, east_port));
+    eventually("the datacenters are joined", || {
+        items(&scene.consul.api.get("/v1/catalog/datacenters")).len() == 2
+    });
+    east.register("far");
+    scene.consul.register("near");
+    scene.add("web", &["198.18.0.1"]);
+
+    let daemon = scene.start(&["-datacenter=east"]);
+    scene.expect_imports(&["far"]);
+    scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
+    daemon.wait_for_log("west");
+    scene.remove("web");
+    scene.expect_exports(&[]);
+    assert!(east.instances(NODE).is_empty());
+}
+
+#[test]
+fn a_datacenter_that_the_servers_do_not_know_gives_way_to_their_own() {
+    let scene = Scene::new();
+    let daemon = scene.start(&["-datacenter=atlantis"]);
+    scene.sync_both_ways();
+    daemon.wait_for_log("atlantis");
+}

@@ -1,0 +1,31 @@
+//! The real binary between a real Kubernetes API and real Consul servers.
+//!
+//! The tests share one API server. Each has a namespace and a Consul of its own.
+
+mod addresses;
+mod admin;
+mod balancing;
+mod command_line;
+mod datacenters;
+mod discovery;
+mod doctor;
+mod enterprise;
+mod exports;
+mod failover;
+mod grpc;
+mod imports;
+mod lease;
+mod login;
+mod multiport;
+mod outages;
+mod ownership;
+mod plan;
+mod purge;
+mod quiet;
+mod random_cluster;
+mod rbac;
+mod scene;
+mod shards;
+mod tls;
+mod tokens;
+mod write_faults;

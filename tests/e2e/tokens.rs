@@ -1,0 +1,98 @@
+//! Static ACL tokens.
+
+use lab::stand_in::{Fault, FaultyProxy};
+use lab::{Folder, SYNC_POLICY, eventually};
+
+use crate::scene::{FAST_PASSES, Scene};
+
+#[test]
+fn a_catalog_that_only_looks_empty_removes_nothing() {
+    let scene = Scene::with_acl();
+    let first = scene
+        .product()
+        .token(&scene.consul.token(SYNC_POLICY).secret)
+        .start_ready();
+    scene.sync_both_ways();
+    let before = scene.versions();
+    drop(first);
+
+    let useless = scene.consul.token(r#"key "unrelated" { policy = "read" }"#);
+    for secret in [useless.secret.as_str(), ""] {
+        let daemon = scene.product().token(secret).flag(FAST_PASSES).start();
+        daemon.wait_for_problem("hidden", "db-1");
+        scene.assert_stays_as(&before);
+    }
+}
+
+#[test]
+fn an_import_that_the_token_can_no_longer_read_stays_until_it_can() {
+    let scene = Scene::with_acl();
+    let token = scene.consul.token(SYNC_POLICY);
+    let daemon = scene
+        .product()
+        .token(&token.secret)
+        .flag(FAST_PASSES)
+        .start_ready();
+    scene.sync_both_ways();
+    scene.sync_both_ways();
+
+    scene.consul.set_rules(
+        &token,
+        &format!(r#"{SYNC_POLICY} service "db-1" {{ policy = "deny" }}"#),
+    );
+    daemon.wait_for_problem("hidden", "db-1");
+    scene.consul.deregister("db-1");
+    scene.consul.deregister("db-2");
+    scene.expect_imports(&["db-1"]);
+
+    scene.consul.set_rules(&token, SYNC_POLICY);
+    scene.expect_imports(&[]);
+}
+
+#[test]
+fn a_rotated_token_file_is_read_again() {
+    let (scene, folder) = (Scene::with_acl(), Folder::new("token"));
+    let first = scene.consul.token(SYNC_POLICY);
+    let _daemon = scene.start(&["-token-file", &folder.write("token", &first.secret)]);
+    scene.sync_both_ways();
+
+    folder.write("token", scene.consul.token(SYNC_POLICY).secret + "\n");
+    scene.consul.revoke(&first.accessor);
+    scene.sync_both_ways();
+}
+
+#[test]
+fn an_unknown_token_is_named_as_the_cause_and_never_shown() {
+    let scene = Scene::with_acl();
+    let token = scene.consul.token(SYNC_POLICY);
+    scene.consul.revoke(&token.accessor);
+    let mut daemon = scene
+        .product()
+        .flag(format!("-token={}", token.secret))
+        .flag("-log-level=trace")
+        .start();
+    daemon.wait_for_log("-token");
+    assert!(daemon.is_running() && !daemon.is_ready());
+    assert!(!daemon.log().contains(&token.secret));
+}
+
+#[test]
+fn a_redirect_is_not_followed() {
+    let scene = Scene::with_acl();
+    let [proxy, elsewhere] = [(); 2].map(|()| FaultyProxy::before(&scene.consul));
+    for path in ["/v1/txn", "/v1/catalog/services", "/v1/status/leader"] {
+        proxy.inject(
+            path,
+            1,
+            Fault::Redirect(format!("http://127.0.0.1:{}", elsewhere.port)),
+        );
+    }
+    let _daemon = scene
+        .product()
+        .through(proxy.port)
+        .token(&scene.consul.root_token)
+        .start();
+    scene.sync_both_ways();
+    eventually("every redirect has been sent", || proxy.is_spent());
+    assert_eq!(elsewhere.requests().len(), 0);
+}
