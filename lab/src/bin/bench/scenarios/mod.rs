@@ -1,0 +1,43 @@
+//! What is measured. The cluster is loaded once, and every turn leaves its exports as they were.
+
+mod churn;
+mod fleet;
+mod imports;
+mod large_service;
+
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use lab::Kubernetes;
+
+use crate::options::{Options, Scenario};
+use crate::report::Report;
+
+pub fn run(options: &Options, cluster: &Kubernetes, report: &mut Report) {
+    let stands_alone = |scenario| matches!(scenario, &Scenario::LargeService | &Scenario::Imports);
+    if !options.scenarios.iter().all(stands_alone) {
+        fleet::run(options, cluster, report);
+    }
+    if options.wants(Scenario::LargeService) {
+        large_service::run(options, cluster, report);
+    }
+    if options.wants(Scenario::Imports) {
+        imports::run(options, cluster, report);
+    }
+}
+
+/// Starts `count` samples about `gap` apart. None waits for another, so a slow one delays no other.
+fn sample<T: Send>(count: usize, gap: Duration, one: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let (one, mut dice) = (&one, fastrand::Rng::with_seed(1));
+    thread::scope(|scope| {
+        let start = |index| {
+            sleep(gap.mul_f64(0.5 + dice.f64()));
+            scope.spawn(move || one(index))
+        };
+        let samples: Vec<_> = (0..count).map(start).collect();
+        let results = samples
+            .into_iter()
+            .map(|sample| sample.join().expect("no panic"));
+        results.collect()
+    })
+}
