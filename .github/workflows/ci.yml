@@ -18,7 +18,4 @@ jobs:
       - uses: dtolnay/rust-toolchain@master
         with: {toolchain: "1.95", components: "clippy, rustfmt"}
       - uses: Swatinem/rust-cache@v2
-      # The lab's servers and tools come from conda-forge.
-      - uses: mamba-org/setup-micromamba@v2
-        with: {init-shell: none}
       - run: .ci/run
