@@ -1,0 +1,7 @@
+//! catalog-sync keeps Kubernetes Services and the Consul catalog in step, both ways.
+
+mod inbox;
+mod kubeconfig;
+mod report;
+mod retry;
+mod text;

@@ -1,0 +1,106 @@
+//! The Prometheus metrics. Every label takes its values from a closed set.
+
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+    core::Collector,
+};
+
+use super::{Action, Side};
+
+const LAG_BUCKETS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
+
+impl Side {
+    /// The value of the `direction` label.
+    pub(super) fn direction(self) -> &'static str {
+        match self {
+            Side::Consul => "to_consul",
+            Side::Kubernetes => "to_k8s",
+        }
+    }
+}
+
+/// consul-k8s's four counters for one direction.
+struct Writes {
+    register: IntCounter,
+    deregister: IntCounter,
+    register_error: IntCounter,
+    deregister_error: IntCounter,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    to_consul: Writes,
+    to_k8s: Writes,
+    pub(super) lag: HistogramVec,
+    pub(super) last_sync: GaugeVec,
+    pub(super) pending: IntGaugeVec,
+    pub consul_status: IntGauge,
+    pub objects: IntGaugeVec,
+    pub problems: IntGaugeVec,
+    pub servers: IntGaugeVec,
+    pub leader: IntGauge,
+    pub ready: IntGauge,
+}
+
+fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new();
+        let ours = |name: &str, help: &str| Opts::new(format!("catalog_sync_{name}"), help);
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(ours(name, help)));
+        let gauges = |name, help, label| add(&registry, IntGaugeVec::new(ours(name, help), &[label]));
+        let writes = |side: Side| -> Result<Writes> {
+            let counter = |name: &str, help: &str| {
+                add(&registry, IntCounter::new(format!("consul_sync_catalog_{}_{name}", side.direction()), help))
+            };
+            Ok(Writes {
+                register: counter("register", "Objects created or updated")?,
+                deregister: counter("deregister", "Objects removed")?,
+                register_error: counter("register_error", "Creations and updates that failed")?,
+                deregister_error: counter("deregister_error", "Removals that failed")?,
+            })
+        };
+        let lag = HistogramOpts::from(ours("lag_seconds", "Time from seeing a change to having written it"));
+        let last_sync = ours("last_sync_timestamp_seconds", "When a direction was last known to be in step");
+        gauges("build_info", "The running version", "version")?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        Ok(Self {
+            to_consul: writes(Side::Consul)?,
+            to_k8s: writes(Side::Kubernetes)?,
+            lag: add(&registry, HistogramVec::new(lag.buckets(LAG_BUCKETS.into()), &["direction"]))?,
+            last_sync: add(&registry, GaugeVec::new(last_sync, &["direction"]))?,
+            pending: gauges("pending", "Names that wait to be compared or written", "direction")?,
+            consul_status: add(
+                &registry,
+                IntGauge::new("consul_sync_catalog_to_consul_status", "1 while a Consul server is usable"),
+            )?,
+            objects: gauges("objects", "Services watched, instances exported and services imported", "kind")?,
+            problems: gauges("problems", "Current problems", "reason")?,
+            servers: gauges("servers", "Known Consul servers", "state")?,
+            leader: gauge("leader", "1 on the replica that writes")?,
+            ready: gauge("ready", "1 while /readyz succeeds")?,
+            registry,
+        })
+    }
+
+    pub(super) fn writes(&self, side: Side, action: Action, succeeded: bool) -> &IntCounter {
+        let writes = match side {
+            Side::Consul => &self.to_consul,
+            Side::Kubernetes => &self.to_k8s,
+        };
+        match (action, succeeded) {
+            (Action::Remove, true) => &writes.deregister,
+            (Action::Remove, false) => &writes.deregister_error,
+            (_, true) => &writes.register,
+            (_, false) => &writes.register_error,
+        }
+    }
+
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,102 @@
+//! What gets reported: changes and problems, as plain data.
+
+use std::fmt;
+
+use compact_str::CompactString;
+use serde::Serialize;
+
+/// Defines an enum whose variants each have one fixed word, for logs, JSON and metric labels alike.
+macro_rules! worded {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
+        pub enum $name { $($(#[$doc])* #[serde(rename = $word)] $variant),+ }
+
+        impl $name {
+            #[allow(dead_code, reason = "only some of these enums are enumerated")]
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),+ }
+            }
+        }
+    };
+}
+pub(crate) use worded;
+
+worded! {
+    /// The catalog that is written to.
+    Side { Consul = "consul", Kubernetes = "kubernetes" }
+}
+
+worded! {
+    Action { Create = "create", Update = "update", Move = "move", Remove = "remove" }
+}
+
+worded! {
+    Reason {
+        /// Something can't be synced as it is written.
+        Invalid = "invalid",
+        /// What should be exported can't be told, so nothing of it is removed.
+        Unknown = "unknown",
+        /// Something foreign holds the name or the ID.
+        Taken = "taken",
+        Refused = "refused",
+        /// Another writer keeps undoing a repair.
+        Fight = "fight",
+        /// The token may not see whether a service is still there.
+        Hidden = "hidden",
+        Claimed = "claimed",
+        Unavailable = "unavailable",
+        /// The sync works, without an extra.
+        Degraded = "degraded",
+    }
+}
+
+/// One thing that was written, or would be.
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub side: Side,
+    pub action: Action,
+    pub name: CompactString,
+    pub id: CompactString,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Field {
+    pub field: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+/// The Service that gets an Event about a problem.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Regarding {
+    pub namespace: CompactString,
+    pub name: CompactString,
+    pub uid: CompactString,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Problem {
+    pub subject: String,
+    pub reason: Reason,
+    /// The cause, and the fix where there is one.
+    pub message: String,
+    #[serde(skip)]
+    pub regarding: Option<Regarding>,
+}
+
+impl Problem {
+    pub fn new(subject: impl fmt::Display, reason: Reason, message: impl Into<String>) -> Self {
+        Self { subject: subject.to_string(), reason, message: message.into(), regarding: None }
+    }
+
+    pub fn on_service(service: Regarding, reason: Reason, message: impl Into<String>) -> Self {
+        let subject = format!("Service {}/{}", service.namespace, service.name);
+        Self { regarding: Some(service), ..Self::new(subject, reason, message) }
+    }
+}
