@@ -4,4 +4,5 @@ mod inbox;
 mod kubeconfig;
 mod report;
 mod retry;
+mod servers;
 mod text;

@@ -1,0 +1,87 @@
+//! The lower layers of the service: each attempt picks a server, and failed attempts move on where that is safe.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Sleep, sleep};
+use tower::{ServiceBuilder, retry::Policy, util::BoxCloneSyncService};
+
+use super::{
+    message::{Error, Kind, Reply, Request},
+    pool::Pool,
+    server::Health,
+};
+use crate::retry::Backoff;
+
+/// Bounds our connections too, well below the 200 that Consul allows one client.
+const OPEN_REQUESTS: usize = 32;
+const ATTEMPTS: u32 = 4;
+/// Added to `-api-timeout`: an election holds a request for 7 s, and that is no fault.
+const ELECTION_GRACE: Duration = Duration::from_secs(10);
+
+pub type Http = BoxCloneSyncService<Request, Reply, Error>;
+
+pub fn balanced(pool: &Arc<Pool>, api_timeout: Duration) -> Http {
+    let pool = pool.clone();
+    let service = ServiceBuilder::new()
+        .retry(MoveOn { pool: pool.clone(), attempts: 1, backoff: None })
+        .concurrency_limit(OPEN_REQUESTS)
+        .service_fn(move |request| attempt(pool.clone(), request, api_timeout));
+    BoxCloneSyncService::new(service)
+}
+
+async fn attempt(pool: Arc<Pool>, request: Request, api_timeout: Duration) -> Result<Reply, Error> {
+    let server = pool.pick().await?;
+    let mut upheaval = pool.upheaval.subscribe();
+    let held = match request.kind {
+        Kind::Blocking(wait) => wait + wait / 16,
+        Kind::Read | Kind::Write => Duration::ZERO,
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = server.send(&request, held + api_timeout + ELECTION_GRACE) => outcome,
+        _ = upheaval.changed() => return Err(Error::Interrupted),
+    };
+    match &outcome {
+        Err(why @ (Error::Connect(_) | Error::Tls(_))) => pool.set_health(&server, Health::Failing(why.clone())),
+        Ok(reply) if !reply.status.is_server_error() => {}
+        _ => server.rest(),
+    }
+    outcome
+}
+
+struct MoveOn {
+    pool: Arc<Pool>,
+    attempts: u32,
+    backoff: Option<Backoff>,
+}
+
+impl Clone for MoveOn {
+    /// Each request gets a clone, and counts its own attempts.
+    fn clone(&self) -> Self {
+        Self { pool: self.pool.clone(), attempts: 1, backoff: None }
+    }
+}
+
+impl Policy<Request, Reply, Error> for MoveOn {
+    type Future = Sleep;
+
+    fn retry(&mut self, request: &mut Request, outcome: &mut Result<Reply, Error>) -> Option<Sleep> {
+        let safe = match (request.kind, &*outcome) {
+            (Kind::Blocking(_), _) => false,
+            (_, Err(Error::Connect(_) | Error::Tls(_) | Error::RateLimited | Error::NoLeader))
+            | (Kind::Read, Err(Error::Lost(_) | Error::Interrupted)) => true,
+            (Kind::Read, Ok(reply)) => reply.status.is_server_error(),
+            _ => false,
+        };
+        if !safe || self.attempts == ATTEMPTS {
+            return None;
+        }
+        self.attempts += 1;
+        let another = self.pool.servers().iter().any(|(_, server)| server.is_healthy() && !server.is_resting());
+        Some(sleep(if another { Duration::ZERO } else { self.backoff.get_or_insert_with(Backoff::brisk).fail() }))
+    }
+
+    fn clone_request(&mut self, request: &Request) -> Option<Request> {
+        Some(request.clone())
+    }
+}

@@ -1,0 +1,39 @@
+//! Finds Consul servers among the pods of a Kubernetes cluster.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, api::ListParams};
+
+use super::{MAX_SERVERS, source::PodQuery};
+use crate::kubeconfig;
+
+pub async fn list(query: &PodQuery) -> Result<Vec<IpAddr>, String> {
+    // Built anew each time, so that a rotated kubeconfig is picked up.
+    let client = kubeconfig::client(query.kubeconfig.as_deref()).await?;
+    let params = ListParams {
+        label_selector: query.label_selector.clone(),
+        field_selector: query.field_selector.clone(),
+        limit: u32::try_from(4 * MAX_SERVERS).ok(),
+        ..ListParams::default()
+    };
+    let api = Api::<Pod>::namespaced(client, &query.namespace);
+    let pods = kubeconfig::within(kubeconfig::CALL_LIMIT, api.list(&params))
+        .await
+        .map_err(|error| format!("its pods can't be listed: {}", kubeconfig::explain(&error)))?;
+    let ips: Vec<_> = pods.iter().filter_map(|pod| address(pod, query.host_network)).collect();
+    if ips.is_empty() {
+        return Err("no running, ready pod matches; check namespace, label_selector and field_selector".into());
+    }
+    Ok(ips)
+}
+
+fn address(pod: &Pod, host_network: bool) -> Option<IpAddr> {
+    let status = pod.status.as_ref()?;
+    let unready =
+        status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status != "True");
+    if unready || status.phase.as_deref() != Some("Running") {
+        return None;
+    }
+    if host_network { &status.host_ip } else { &status.pod_ip }.as_ref()?.parse().ok()
+}

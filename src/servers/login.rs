@@ -1,0 +1,220 @@
+//! Logs in with an auth method, again before the token expires, and out at the end.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use http::{Method, StatusCode};
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+use tonic::Code;
+use tower::ServiceExt;
+use tracing::{debug, info};
+
+use super::{
+    balance::Http,
+    credentials::read_token,
+    grpc::Grpc,
+    message::{Error, Kind, Request, Token, with_query},
+};
+use crate::retry::Backoff;
+
+/// A token this young is more likely on its way to a follower than revoked.
+const REPLICATION_TIME: Duration = Duration::from_millis(500);
+const RENEWAL_CHECK: Duration = Duration::from_secs(5);
+pub const BEARER_FLAG: &str = "-consul-login-bearer-token-file";
+
+#[derive(Clone)]
+pub struct LoginConfig {
+    pub auth_method: String,
+    pub bearer_token_file: PathBuf,
+    pub meta: BTreeMap<String, String>,
+    pub datacenter: Option<String>,
+    pub partition: Option<String>,
+    pub namespace: Option<String>,
+}
+
+struct Session {
+    token: Token,
+    datacenter: Option<String>,
+    started: Instant,
+    lifetime: Lifetime,
+}
+
+#[derive(Clone, Copy)]
+enum Lifetime {
+    /// gRPC doesn't tell it.
+    NotAsked,
+    Endless,
+    Limited(Duration),
+}
+
+struct State {
+    session: Option<Session>,
+    /// The last failure answers for a while, so that many callers don't make many attempts.
+    failure: Option<(Error, Instant)>,
+    backoff: Backoff,
+}
+
+pub struct Login {
+    config: LoginConfig,
+    http: Http,
+    grpc: Arc<Grpc>,
+    state: Mutex<State>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct TokenReply {
+    #[serde(rename = "SecretID")]
+    secret_id: String,
+    create_time: Option<Timestamp>,
+    expiration_time: Option<Timestamp>,
+}
+
+impl Login {
+    pub fn new(config: LoginConfig, http: Http, grpc: Arc<Grpc>) -> Result<Self, String> {
+        read_token(BEARER_FLAG, &config.bearer_token_file)?;
+        Ok(Self {
+            config,
+            http,
+            grpc,
+            state: Mutex::new(State { session: None, failure: None, backoff: Backoff::brisk() }),
+        })
+    }
+
+    pub async fn token(self: &Arc<Self>) -> Result<Token, Error> {
+        if let Some(session) = &self.state.lock().await.session {
+            return Ok(session.token.clone());
+        }
+        // On a task of its own, so that a caller who gives up doesn't leave a token that nobody logs out.
+        let first = tokio::spawn(self.clone().first_token());
+        first.await.unwrap_or(Err(Error::Interrupted))
+    }
+
+    async fn first_token(self: Arc<Self>) -> Result<Token, Error> {
+        let mut state = self.state.lock().await;
+        match (&state.session, &state.failure) {
+            (Some(session), _) => return Ok(session.token.clone()),
+            (None, Some((error, until))) if Instant::now() < *until => return Err(error.clone()),
+            _ => {}
+        }
+        let outcome = self.log_in().await;
+        match &outcome {
+            Ok(_) => state.backoff.reset(),
+            Err(Error::NoServer(_)) => {}
+            Err(error) => state.failure = Some((error.clone(), Instant::now() + state.backoff.fail())),
+        }
+        Ok(state.session.insert(outcome?).token.clone())
+    }
+
+    pub async fn rejected(&self, token: &Token) {
+        let mut state = self.state.lock().await;
+        state.session.take_if(|session| session.token == *token && session.started.elapsed() > REPLICATION_TIME);
+    }
+
+    /// Replaces the token after two thirds of its life. A failure is tried again while the old one still serves.
+    pub async fn keep_renewed(self: Arc<Self>) {
+        loop {
+            sleep(RENEWAL_CHECK).await;
+            if let Err(error) = self.renew_if_due().await {
+                debug!("the login was not renewed: {error}");
+            }
+        }
+    }
+
+    async fn renew_if_due(&self) -> Result<(), Error> {
+        let current = self.state.lock().await.session.as_ref().map(|s| (s.token.clone(), s.started, s.lifetime));
+        match current {
+            Some((token, _, Lifetime::NotAsked)) => {
+                let request = Request::get("/v1/acl/token/self").with_token(Some(token.clone()));
+                let reply: TokenReply = self.http.clone().oneshot(request).await?.json()?;
+                // Both times are the server's, so our clock doesn't matter.
+                let lifetime =
+                    reply.expiration_time.zip(reply.create_time).map(|(end, start)| end.duration_since(start));
+                if let Some(session) = self.state.lock().await.session.as_mut().filter(|session| session.token == token)
+                {
+                    session.lifetime =
+                        lifetime.map_or(Lifetime::Endless, |span| Lifetime::Limited(span.unsigned_abs()));
+                }
+            }
+            Some((_, started, Lifetime::Limited(lifetime))) if started.elapsed() > lifetime / 3 * 2 => {
+                let fresh = self.log_in().await?;
+                let old = self.state.lock().await.session.replace(fresh);
+                // Requests that carry the old token get a moment to finish.
+                sleep(REPLICATION_TIME).await;
+                self.end(old).await;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn log_in(&self) -> Result<Session, Error> {
+        let bearer = read_token(BEARER_FLAG, &self.config.bearer_token_file).map_err(Error::Login)?;
+        let mut datacenter = self.config.datacenter.clone();
+        if datacenter.is_some() {
+            // consul-k8s's chart says dc1 unless told otherwise, whatever the servers are called.
+            let known: Vec<String> =
+                self.http.clone().oneshot(Request::get("/v1/catalog/datacenters")).await?.json()?;
+            datacenter = datacenter.filter(|name| known.contains(name));
+        }
+        let (secret, route) = match self.grpc.login(&self.config, datacenter.as_deref(), &bearer).await {
+            Ok(secret) => (secret, "gRPC"),
+            Err(status) => match status.code() {
+                Code::InvalidArgument | Code::Unauthenticated | Code::PermissionDenied | Code::FailedPrecondition => {
+                    return Err(self.refusal(&bearer.hide_in(status.message())));
+                }
+                _ => (self.log_in_over_http(datacenter.as_deref(), &bearer).await?, "HTTP"),
+            },
+        };
+        let token = Token::new(&secret).map_err(|_| self.refusal("the reply holds no token"))?;
+        info!("logged in to Consul over {route} with auth method {}", self.config.auth_method);
+        Ok(Session { token, datacenter, started: Instant::now(), lifetime: Lifetime::NotAsked })
+    }
+
+    async fn log_in_over_http(&self, datacenter: Option<&str>, bearer: &Token) -> Result<String, Error> {
+        let config = &self.config;
+        let scope =
+            [("dc", datacenter), ("partition", config.partition.as_deref()), ("ns", config.namespace.as_deref())];
+        let body = json!({"AuthMethod": config.auth_method, "BearerToken": bearer.expose(), "Meta": config.meta});
+        let request = Request::new(Method::POST, with_query("/v1/acl/login", &scope), Kind::Write).with_json(&body)?;
+        let reply = self.http.clone().oneshot(request).await?;
+        if reply.status != StatusCode::OK {
+            return Err(self.refusal(&bearer.hide_in(&String::from_utf8_lossy(&reply.body))));
+        }
+        Ok(reply.json::<TokenReply>()?.secret_id)
+    }
+
+    fn refusal(&self, why: &str) -> Error {
+        Error::Login(format!(
+            "login with auth method {} failed ({}); check -auth-method-name, that the method accepts {BEARER_FLAG}, \
+             and that a binding rule matches this ServiceAccount",
+            self.config.auth_method,
+            crate::text::excerpt(why, 300),
+        ))
+    }
+
+    /// No later request logs in again.
+    pub async fn log_out(&self) {
+        let mut state = self.state.lock().await;
+        state.failure = Some((Error::Interrupted, Instant::now() + Duration::from_hours(1)));
+        self.end(state.session.take()).await;
+    }
+
+    async fn end(&self, session: Option<Session>) {
+        let Some(Session { token, datacenter, .. }) = session else { return };
+        if self.grpc.logout(&token, datacenter.as_deref()).await.is_ok() {
+            return info!("logged out of Consul over gRPC");
+        }
+        let path = with_query("/v1/acl/logout", &[("dc", datacenter.as_deref())]);
+        match self.http.clone().oneshot(Request::new(Method::POST, path, Kind::Write).with_token(Some(token))).await {
+            Ok(reply) if reply.status.is_success() => info!("logged out of Consul over HTTP"),
+            Ok(reply) => debug!("the logout failed: {}", reply.error()),
+            Err(error) => debug!("the logout failed: {error}"),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The set of known servers, and which of them are healthy.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::sleep};
+use tracing::{debug, info};
+
+use super::{
+    message::Error,
+    server::{Endpoint, Health, Server},
+    tls::Tls,
+};
+use crate::{
+    report::{Board, Problem, Reason},
+    retry::Backoff,
+    text,
+};
+
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+const TOPIC: &str = "consul";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// The source at this position in `-addresses`.
+    Configured(usize),
+    Learned,
+}
+
+#[derive(Default)]
+struct Members {
+    by_origin: BTreeMap<Origin, Vec<Endpoint>>,
+    servers: BTreeMap<SocketAddr, (Origin, Arc<Server>)>,
+}
+
+pub struct Pool {
+    sources: usize,
+    tls: Option<Arc<Tls>>,
+    board: Board,
+    members: Mutex<Members>,
+    changed: watch::Sender<()>,
+    /// Moves when open requests can no longer be trusted to end: a follower holds them for a frozen leader.
+    pub(super) upheaval: watch::Sender<()>,
+    turn: AtomicUsize,
+    ever_connected: AtomicBool,
+}
+
+impl Pool {
+    pub fn new(sources: usize, tls: Option<Arc<Tls>>, board: Board) -> Self {
+        board.set_missing(TOPIC, Some("Consul: no server has answered yet".into()));
+        Self {
+            sources,
+            tls,
+            board,
+            members: Mutex::default(),
+            changed: watch::Sender::new(()),
+            upheaval: watch::Sender::new(()),
+            turn: AtomicUsize::new(0),
+            ever_connected: AtomicBool::new(false),
+        }
+    }
+
+    pub fn set_members(self: &Arc<Self>, origin: Origin, endpoints: Vec<Endpoint>) {
+        let mut members = self.members.lock();
+        members.by_origin.insert(origin, endpoints);
+        let mut servers = BTreeMap::new();
+        for (origin, endpoint) in
+            members.by_origin.iter().flat_map(|(origin, all)| all.iter().map(|one| (*origin, one)))
+        {
+            servers.entry(endpoint.address).or_insert_with(|| match members.servers.get(&endpoint.address) {
+                Some((_, known)) => (origin, known.clone()),
+                None => (origin, self.admit(endpoint.clone())),
+            });
+        }
+        // Nobody probes a server that has left, so nothing may go on waiting for it.
+        let left = members.servers.iter().any(|(address, (_, old))| old.is_healthy() && !servers.contains_key(address));
+        members.servers = servers;
+        drop(members);
+        self.publish(left);
+    }
+
+    /// Notes that a source has been tried, without changing its last answer.
+    pub fn keep_members(&self, origin: Origin) {
+        self.members.lock().by_origin.entry(origin).or_default();
+        self.publish(false);
+    }
+
+    fn admit(self: &Arc<Self>, endpoint: Endpoint) -> Arc<Server> {
+        let server = Arc::new(Server::new(endpoint, self.tls.clone()));
+        tokio::spawn(keep_probing(self.clone(), Arc::downgrade(&server)));
+        server
+    }
+
+    pub fn servers(&self) -> Vec<(Origin, Arc<Server>)> {
+        self.members.lock().servers.values().cloned().collect()
+    }
+
+    pub fn has_healthy(&self) -> bool {
+        self.members.lock().servers.values().any(|(_, server)| server.is_healthy())
+    }
+
+    pub fn ever_connected(&self) -> bool {
+        self.ever_connected.load(Ordering::Relaxed)
+    }
+
+    /// Whether every source has been tried, and every server probed.
+    pub fn is_surveyed(&self) -> bool {
+        let members = self.members.lock();
+        (0..self.sources).all(|number| members.by_origin.contains_key(&Origin::Configured(number)))
+            && members.servers.values().all(|(_, server)| *server.health.lock() != Health::Unknown)
+    }
+
+    /// Waits until there is a healthy server, or it is plain that there is none.
+    pub async fn settled(&self) {
+        self.until(|pool| pool.has_healthy() || pool.is_surveyed()).await;
+    }
+
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        self.changed.subscribe().wait_for(|()| holds(self)).await.ok();
+    }
+
+    /// Takes the healthy servers in turn, passing over those that have just turned a request away.
+    pub async fn pick(&self) -> Result<Arc<Server>, Error> {
+        self.settled().await;
+        let mut healthy: Vec<_> = self.servers().into_iter().map(|(_, server)| server).collect();
+        healthy.retain(|server| server.is_healthy());
+        if healthy.iter().any(|server| !server.is_resting()) {
+            healthy.retain(|server| !server.is_resting());
+        }
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(healthy.len());
+        turn.map(|turn| healthy.swap_remove(turn)).ok_or_else(|| Error::NoServer(self.why_none()))
+    }
+
+    pub fn set_health(&self, server: &Server, health: Health) {
+        let before = std::mem::replace(&mut *server.health.lock(), health.clone());
+        if before == health {
+            return;
+        }
+        let address = server.endpoint.address;
+        let was_healthy = matches!(before, Health::Healthy { .. });
+        match &health {
+            Health::Healthy { .. } if !was_healthy => {
+                self.ever_connected.store(true, Ordering::Relaxed);
+                info!("using Consul server {address}");
+            }
+            Health::Failing(why) if was_healthy => {
+                server.drop_connections();
+                info!("no longer using Consul server {address}: {}", text::printable(&why.to_string()));
+            }
+            _ => debug!("Consul server {address}: {health:?}"),
+        }
+        self.publish(was_healthy);
+    }
+
+    fn publish(&self, upheaval: bool) {
+        if self.has_healthy() {
+            self.board.unblock(TOPIC);
+        } else if self.is_surveyed() {
+            self.board.block(TOPIC, Problem::new("Consul", Reason::Unavailable, self.why_none()));
+        }
+        if upheaval {
+            self.upheaval.send_replace(());
+        }
+        self.changed.send_replace(());
+    }
+
+    fn why_none(&self) -> String {
+        let mut causes = BTreeMap::<String, Vec<String>>::new();
+        for (_, server) in self.servers() {
+            if let Health::Failing(why) = &*server.health.lock() {
+                let fix = if matches!(why, Error::Connect(_)) { "; check -addresses and -http-port" } else { "" };
+                causes.entry(format!("{why}{fix}")).or_default().push(server.endpoint.address.to_string());
+            }
+        }
+        let causes: Vec<_> = causes.iter().map(|(why, addresses)| format!("{}: {why}", addresses.join(", "))).collect();
+        if causes.is_empty() {
+            return "no server is known yet; check -addresses".into();
+        }
+        format!("no server is usable. {}", causes.join(". "))
+    }
+}
+
+/// Ends when the server has left the pool.
+async fn keep_probing(pool: Arc<Pool>, server: Weak<Server>) {
+    let mut backoff = Backoff::between(Duration::from_millis(100), PROBE_EVERY);
+    while let Some(server) = server.upgrade() {
+        let mut outcome = server.probe().await;
+        // One bad reply, as from a proxy, is no reason to drop every open request. Silence is.
+        if server.is_healthy() && matches!(outcome, Err(Error::Status(..))) {
+            outcome = server.probe().await;
+        }
+        let pause = match outcome {
+            Ok(leader) => {
+                pool.set_health(&server, Health::Healthy { leader });
+                backoff.reset();
+                PROBE_EVERY
+            }
+            // It is busy, not broken.
+            Err(Error::RateLimited) if server.is_healthy() => PROBE_EVERY,
+            Err(why) => {
+                pool.set_health(&server, Health::Failing(why));
+                backoff.fail()
+            }
+        };
+        drop(server);
+        sleep(pause).await;
+    }
+}

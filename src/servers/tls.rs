@@ -1,0 +1,134 @@
+//! TLS settings, read again from their files as connections are made, and what a failed handshake means.
+
+use std::{
+    error::Error,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    CertificateError, ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+};
+use tracing::debug;
+
+use crate::text;
+
+/// A burst of connections shares one reading of the files.
+const REUSE_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Default)]
+pub struct TlsConfig {
+    pub ca_file: Option<PathBuf>,
+    pub ca_pem: Option<String>,
+    pub server_name: Option<ServerName<'static>>,
+    /// The certificate's file and the key's.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+pub struct Tls {
+    pub config: TlsConfig,
+    loaded: Mutex<(Instant, ClientConfig)>,
+}
+
+impl Tls {
+    pub fn new(config: TlsConfig) -> Result<Self, String> {
+        Ok(Self { loaded: Mutex::new((Instant::now(), load(&config)?)), config })
+    }
+
+    /// Files caught in mid-rotation leave the last good settings in use.
+    pub fn client_config(&self) -> ClientConfig {
+        let mut loaded = self.loaded.lock();
+        if loaded.0.elapsed() > REUSE_FOR {
+            match load(&self.config) {
+                Ok(fresh) => *loaded = (Instant::now(), fresh),
+                Err(why) => debug!("keeping the last good TLS files: {why}"),
+            }
+        }
+        loaded.1.clone()
+    }
+}
+
+fn load(config: &TlsConfig) -> Result<ClientConfig, String> {
+    #[expect(deprecated, reason = "the other provider needs cmake to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots(config)?);
+    let Some((cert_file, key_file)) = &config.identity else { return Ok(builder.with_no_client_auth()) };
+    let chain = certificates("-client-cert-file", &read("-client-cert-file", cert_file)?)?;
+    let key = PrivateKeyDer::from_pem_slice(unindent(&read("-client-key-file", key_file)?).as_bytes())
+        .map_err(|_| "-client-key-file holds no private key; give an unencrypted key in PEM")?;
+    builder
+        .with_client_auth_cert(chain, key)
+        .map_err(|error| format!("-client-key-file doesn't go with -client-cert-file ({error}); give a matching pair"))
+}
+
+fn roots(config: &TlsConfig) -> Result<RootCertStore, String> {
+    let mut trusted = Vec::new();
+    if let Some(file) = &config.ca_file {
+        trusted.extend(certificates("-ca-cert-file", &read("-ca-cert-file", file)?)?);
+    }
+    if let Some(pem) = &config.ca_pem {
+        trusted.extend(certificates("-ca-cert-pem", pem)?);
+    }
+    if trusted.is_empty() {
+        trusted = rustls_native_certs::load_native_certs().certs;
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted);
+    if roots.is_empty() {
+        return Err("there is no usable CA certificate; give Consul's with -ca-cert-file".into());
+    }
+    Ok(roots)
+}
+
+fn read(flag: &str, file: &Path) -> Result<String, String> {
+    text::read_file(file)
+        .map_err(|error| format!("{flag}: {} can't be read ({error}); correct the path", file.display()))
+}
+
+/// PEM that was pasted out of YAML keeps its indentation.
+fn unindent(pem: &str) -> String {
+    pem.lines().map(text::trim).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn certificates(flag: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(unindent(pem).as_bytes()).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        format!("{flag} holds no whole certificate; give PEM, from -----BEGIN CERTIFICATE----- to its end")
+    })
+}
+
+/// The cause and the fix, if TLS is what failed.
+pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+    let Some(failure) = error.downcast_ref::<rustls::Error>() else {
+        // An I/O error skips what it wraps when it is asked for its source.
+        return match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+            Some(wrapped) => explain(wrapped),
+            None => explain(error.source()?),
+        };
+    };
+    let fix = match failure {
+        rustls::Error::InvalidCertificate(
+            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+        ) => "set -tls-server-name to a name in the certificate, such as server.dc1.consul",
+        rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. } | CertificateError::Expired) => {
+            return Some("the server's certificate has expired; renew it, or correct this machine's clock".into());
+        }
+        rustls::Error::InvalidCertificate(_) => "set -ca-cert-file to the CA that signed the servers' certificates",
+        rustls::Error::InvalidMessage(_) => {
+            "this port does not speak TLS; set -http-port to Consul's HTTPS port, or drop -use-tls"
+        }
+        rustls::Error::AlertReceived(_) => CLIENT_CERTIFICATE_FIX,
+        _ => "check Consul's TLS settings",
+    };
+    Some(format!("{failure}; {fix}"))
+}
+
+pub const CLIENT_CERTIFICATE_FIX: &str =
+    "if Consul verifies clients, set -client-cert-file and -client-key-file to a pair that its CA signed";
