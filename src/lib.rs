@@ -1,5 +1,7 @@
 //! catalog-sync keeps Kubernetes Services and the Consul catalog in step, both ways.
 
+mod catalog;
+mod consul;
 mod inbox;
 mod kubeconfig;
 mod report;

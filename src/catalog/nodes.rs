@@ -1,0 +1,244 @@
+//! What Consul holds on our nodes, foreign entries included, indexed by service name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use compact_str::CompactString;
+use tokio::time::Instant;
+
+use super::table::{Table, Ticket};
+use crate::consul::{
+    Check, Index, Instance, InstanceKey, Node, NodeChecks, NodeServices, Op, ServiceName, Shard, Write,
+};
+
+#[derive(Default)]
+struct Contents {
+    record: Table<(), Node>,
+    instances: Table<InstanceKey, Arc<Instance>>,
+    checks: Table<InstanceKey, Arc<[Check]>>,
+    /// ACLs hid some of its instances.
+    partial: bool,
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    shards: BTreeMap<Shard, Contents>,
+    by_name: HashMap<ServiceName, BTreeSet<(Shard, CompactString)>>,
+}
+
+/// What somebody else changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Drift {
+    Service(ServiceName),
+    Node,
+}
+
+#[derive(Default)]
+pub(super) struct Merged {
+    pub drift: Vec<Drift>,
+    pub disputed: bool,
+}
+
+pub(super) struct ServicesTicket(Ticket<()>, Ticket<InstanceKey>);
+
+impl Nodes {
+    pub fn record(&self, shard: Shard) -> Option<&Node> {
+        self.shards.get(&shard)?.record.rows().get(&())
+    }
+
+    pub fn instance(&self, shard: Shard, key: &InstanceKey) -> Option<&Arc<Instance>> {
+        self.shards.get(&shard)?.instances.rows().get(key)
+    }
+
+    pub fn checks(&self, shard: Shard, key: &InstanceKey) -> &[Check] {
+        self.shards.get(&shard).and_then(|contents| contents.checks.rows().get(key)).map_or(&[], |checks| checks)
+    }
+
+    pub fn named(&self, name: &ServiceName) -> impl Iterator<Item = (Shard, &Arc<Instance>)> {
+        self.by_name.get(name).into_iter().flatten().filter_map(|(shard, id)| {
+            Some((*shard, self.instance(*shard, &InstanceKey { namespace: name.namespace.clone(), id: id.clone() })?))
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &ServiceName> {
+        self.by_name.keys()
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.shards.values().flat_map(|contents| contents.instances.rows().values())
+    }
+
+    /// The nodes that exist, and how many instances each has.
+    pub fn sizes(&self) -> impl Iterator<Item = (Shard, usize)> {
+        let existing = self.shards.iter().filter(|(_, contents)| !contents.record.rows().is_empty());
+        existing.map(|(shard, contents)| (*shard, contents.instances.rows().len()))
+    }
+
+    /// Whether deleting the node would delete nothing else, as far as can be told.
+    pub fn is_vacant(&self, shard: Shard) -> bool {
+        self.shards
+            .get(&shard)
+            .is_some_and(|on| !on.partial && on.instances.rows().is_empty() && on.checks.rows().is_empty())
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.shards.values().map(|contents| contents.instances.rows().len()).sum()
+    }
+
+    fn contents(&mut self, shard: Shard) -> &mut Contents {
+        self.shards.entry(shard).or_default()
+    }
+
+    pub(super) fn begin_services(&mut self, shard: Shard) -> ServicesTicket {
+        let contents = self.contents(shard);
+        ServicesTicket(contents.record.begin_read(), contents.instances.begin_read())
+    }
+
+    pub(super) fn merge_services(
+        &mut self,
+        shard: Shard,
+        ticket: ServicesTicket,
+        reply: NodeServices,
+        partial: bool,
+    ) -> Merged {
+        let contents = self.contents(shard);
+        contents.partial = partial;
+        let record = contents.record.merge(ticket.0, reply.node.into_iter().map(|node| ((), node)).collect());
+        let instances = contents.instances.merge(ticket.1, reply.instances);
+        let mut drift: Vec<_> = record.changed.iter().map(|_| Drift::Node).collect();
+        for (key, before) in instances.changed {
+            drift.extend(self.reindex(shard, &key, before.as_deref()).map(Drift::Service));
+            drift.dedup();
+        }
+        Merged { drift, disputed: record.disputed || instances.disputed }
+    }
+
+    pub(super) fn begin_checks(&mut self, shard: Shard) -> Ticket<InstanceKey> {
+        self.contents(shard).checks.begin_read()
+    }
+
+    pub(super) fn merge_checks(&mut self, shard: Shard, ticket: Ticket<InstanceKey>, reply: NodeChecks) -> Merged {
+        let merge = self.contents(shard).checks.merge(ticket, reply);
+        let instances = merge.changed.iter().filter_map(|(key, _)| self.instance(shard, key));
+        Merged {
+            drift: instances.map(|instance| Drift::Service(instance.service_name())).collect(),
+            disputed: merge.disputed,
+        }
+    }
+
+    /// Returns the names that the instance had and has.
+    fn reindex(
+        &mut self,
+        shard: Shard,
+        key: &InstanceKey,
+        before: Option<&Instance>,
+    ) -> impl Iterator<Item = ServiceName> + use<> {
+        let (old, new) = (before.map(Instance::service_name), self.instance(shard, key).map(|now| now.service_name()));
+        let entry = (shard, key.id.clone());
+        if let Some(old) = &old
+            && let Some(entries) = self.by_name.get_mut(old)
+            && entries.remove(&entry)
+            && entries.is_empty()
+        {
+            self.by_name.remove(old);
+        }
+        if let Some(new) = &new {
+            self.by_name.entry(new.clone()).or_default().insert(entry);
+        }
+        old.into_iter().chain(new)
+    }
+
+    /// Records an operation that Consul has applied. Returns whether a reply since `sent` may have been newer.
+    pub fn write_through(&mut self, op: &Op, index: Index, sent: Instant) -> bool {
+        let contents = self.contents(op.shard);
+        match &op.write {
+            Write::PutNode(node) => {
+                let node = Node { index, ..(**node).clone() };
+                let doubtful = contents.record.may_be_newer(&(), Some(&node), sent);
+                contents.record.set((), Some(node));
+                doubtful
+            }
+            Write::DeleteNode(_) => {
+                contents.record.set((), None);
+                false
+            }
+            Write::PutInstance(instance) => {
+                let written = Instance { index, ports: Box::default(), ..(**instance).clone() };
+                if instance.index == Index::ABSENT {
+                    // Checks that are still cached belonged to an earlier instance with this ID.
+                    contents.checks.set(instance.key(), None);
+                }
+                self.set_instance(op.shard, instance.key(), Some(written), sent)
+            }
+            Write::DeleteInstance(instance) => {
+                contents.checks.set(instance.key(), None);
+                self.set_instance(op.shard, instance.key(), None, sent)
+            }
+            Write::PutCheck(instance, check) | Write::DeleteCheck(instance, check) => {
+                let key = instance.key();
+                let mut checks = contents.checks.rows().get(&key).map(|checks| checks.to_vec()).unwrap_or_default();
+                checks.retain(|other| !other.id.eq_ignore_ascii_case(&check.id));
+                if matches!(op.write, Write::PutCheck(..)) {
+                    checks.push(Check { index, ..check.clone() });
+                    checks.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+                }
+                let checks = (!checks.is_empty()).then(|| checks.into());
+                let doubtful = contents.checks.may_be_newer(&key, checks.as_ref(), sent);
+                contents.checks.set(key, checks);
+                doubtful
+            }
+        }
+    }
+
+    pub(super) fn set_instance(
+        &mut self,
+        shard: Shard,
+        key: InstanceKey,
+        instance: Option<Instance>,
+        sent: Instant,
+    ) -> bool {
+        let (instances, instance) = (&mut self.contents(shard).instances, instance.map(Arc::new));
+        let doubtful = instances.may_be_newer(&key, instance.as_ref(), sent);
+        let before = instances.set(key.clone(), instance);
+        self.reindex(shard, &key, before.as_deref()).for_each(drop);
+        doubtful
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::instance;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reply_revives_no_check_of_a_deleted_instance() {
+        let (mut nodes, web) = (Nodes::default(), Arc::new(instance("web", "web-1")));
+        let write =
+            |nodes: &mut Nodes, write| nodes.write_through(&Op { shard: Shard::BASE, write }, Index(1), Instant::now());
+        write(&mut nodes, Write::PutInstance(web.clone()));
+        write(&mut nodes, Write::PutCheck(web.clone(), Check::readiness("shop/web-1".into(), true)));
+        let reply = NodeChecks::from([(web.key(), nodes.checks(Shard::BASE, &web.key()).into())]);
+
+        let slow = nodes.begin_checks(Shard::BASE);
+        write(&mut nodes, Write::DeleteInstance(web.clone()));
+        assert!(nodes.merge_checks(Shard::BASE, slow, reply).disputed);
+        assert!(nodes.checks(Shard::BASE, &web.key()).is_empty());
+        assert_eq!(nodes.names().count(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renamed_instance_is_drift_for_both_names() {
+        let mut nodes = Nodes::default();
+        let mut read = |instance: Instance| {
+            let reply = NodeServices { node: None, instances: [(instance.key(), Arc::new(instance))].into() };
+            let ticket = nodes.begin_services(Shard::BASE);
+            nodes.merge_services(Shard::BASE, ticket, reply, false).drift
+        };
+        let (before, after) = (instance("web", "one"), instance("shop", "one"));
+        let names = [&before, &after].map(|instance| Drift::Service(instance.service_name()));
+        read(before);
+        assert_eq!(read(after), names);
+    }
+}

@@ -1,0 +1,148 @@
+//! A map that takes both whole replies and our own writes, although nothing tells which of two is newer.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// Stands for an open read, and collects the keys that changed here since it was sent.
+pub struct Ticket<K>(Arc<Mutex<HashSet<K>>>);
+
+pub struct Table<K, V> {
+    rows: HashMap<K, V>,
+    open_reads: Vec<Weak<Mutex<HashSet<K>>>>,
+    last_merge: Option<Instant>,
+}
+
+pub struct Merge<K, V> {
+    /// With the value from before.
+    pub changed: Vec<(K, Option<V>)>,
+    /// The reply contradicts something newer than its request, so only another read can tell who is right.
+    pub disputed: bool,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { rows: HashMap::new(), open_reads: Vec::new(), last_merge: None }
+    }
+}
+
+impl<K: Hash + Eq + Clone, V: PartialEq> Table<K, V> {
+    pub fn rows(&self) -> &HashMap<K, V> {
+        &self.rows
+    }
+
+    /// To be called before the read is sent.
+    pub fn begin_read(&mut self) -> Ticket<K> {
+        let ticket = Ticket(Arc::default());
+        self.open_reads.retain(|read| read.strong_count() > 0);
+        self.open_reads.push(Arc::downgrade(&ticket.0));
+        ticket
+    }
+
+    pub fn merge(&mut self, ticket: Ticket<K>, reply: HashMap<K, V>) -> Merge<K, V> {
+        let touched = Arc::into_inner(ticket.0).map(Mutex::into_inner).unwrap_or_default();
+        let gone: Vec<_> =
+            self.rows.keys().filter(|key| !reply.contains_key(key)).map(|key| (key.clone(), None)).collect();
+        let mut merge = Merge { changed: Vec::new(), disputed: false };
+        self.rows.reserve(reply.len().saturating_sub(self.rows.len()));
+        for (key, value) in gone.into_iter().chain(reply.into_iter().map(|(key, value)| (key, Some(value)))) {
+            if self.rows.get(&key) == value.as_ref() {
+                continue;
+            }
+            if touched.contains(&key) {
+                merge.disputed = true;
+            } else {
+                merge.changed.push((key.clone(), self.set(key, value)));
+            }
+        }
+        self.last_merge = Some(Instant::now());
+        merge
+    }
+
+    /// Whether a reply that came while a write was under way may be newer than that write's result.
+    pub fn may_be_newer(&self, key: &K, written: Option<&V>, sent: Instant) -> bool {
+        self.last_merge.is_some_and(|merged| merged >= sent) && self.rows.get(key) != written
+    }
+
+    /// Returns the value from before.
+    pub fn set(&mut self, key: K, value: Option<V>) -> Option<V> {
+        for read in self.open_reads.iter().filter_map(Weak::upgrade) {
+            read.lock().insert(key.clone());
+        }
+        match value {
+            Some(value) => self.rows.insert(key, value),
+            None => self.rows.remove(&key),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn reply<const N: usize>(rows: [(&'static str, u8); N]) -> HashMap<&'static str, u8> {
+        rows.into()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reply_undoes_no_write() {
+        let mut table = Table::default();
+        table.set("deleted", Some(1));
+        let slow = table.begin_read();
+        table.set("deleted", None);
+        table.set("added", Some(2));
+        let merge = table.merge(slow, reply([("deleted", 1), ("foreign", 3)]));
+        assert!(merge.disputed);
+        assert_eq!(merge.changed, [("foreign", None)]);
+        assert_eq!(table.rows(), &reply([("added", 2), ("foreign", 3)]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reply_that_shows_our_write_is_not_disputed() {
+        let mut table = Table::default();
+        let read = table.begin_read();
+        table.set("web", Some(1));
+        let merge = table.merge(read, reply([("web", 1)]));
+        assert!(!merge.disputed && merge.changed.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_read_after_a_dispute_settles_it() {
+        let mut table = Table::default();
+        let read = table.begin_read();
+        table.set("web", Some(1));
+        assert!(table.merge(read, reply([])).disputed);
+        let again = table.begin_read();
+        assert_eq!(table.merge(again, reply([])).changed, [("web", Some(1))]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn of_two_open_reads_the_slower_undoes_nothing() {
+        let mut table = Table::default();
+        let (slow, fast) = (table.begin_read(), table.begin_read());
+        table.merge(fast, reply([("web", 2)]));
+        assert!(table.merge(slow, reply([("web", 1)])).disputed);
+        assert_eq!(table.rows(), &reply([("web", 2)]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_reply_during_a_write_casts_doubt_on_it() {
+        let mut table = Table::default();
+        let early = Instant::now();
+        let read = table.begin_read();
+        table.merge(read, reply([("web", 3)]));
+        advance(Duration::from_millis(1)).await;
+        assert!(table.may_be_newer(&"web", Some(&2), early));
+        assert!(!table.may_be_newer(&"web", Some(&3), early));
+        assert!(!table.may_be_newer(&"web", Some(&2), Instant::now()));
+    }
+}

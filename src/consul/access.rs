@@ -1,0 +1,73 @@
+//! Asks Consul what the token may do.
+
+use http::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::{Consul, Error};
+use crate::servers::{Kind, Request, with_query};
+
+const RIGHTS_PER_CALL: usize = 64;
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Right {
+    pub resource: &'static str,
+    pub segment: String,
+    pub access: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Question<'a> {
+    #[serde(flatten)]
+    right: &'a Right,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Verdict {
+    #[serde(rename = "Allow")]
+    allow: bool,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    #[serde(rename = "AccessorID")]
+    accessor: String,
+}
+
+impl Consul {
+    /// One answer for each right, or `None` if the servers lack this internal route.
+    pub async fn authorize(&self, datacenter: Option<&str>, rights: &[Right]) -> Result<Option<Vec<bool>>, Error> {
+        let (namespace, partition) = (self.config.namespace.as_deref(), self.config.partition.as_deref());
+        let mut answers = Vec::new();
+        for chunk in rights.chunks(RIGHTS_PER_CALL) {
+            let questions: Vec<_> = chunk.iter().map(|right| Question { right, namespace, partition }).collect();
+            let path = with_query("/v1/internal/acl/authorize", &[("dc", datacenter)]);
+            let reply = self.servers.call(Request::new(Method::POST, path, Kind::Read).with_json(&questions)?).await?;
+            match reply.status {
+                StatusCode::UNAUTHORIZED if reply.text().contains("ACL support disabled") => {
+                    return Ok(Some(vec![true; rights.len()]));
+                }
+                StatusCode::NOT_FOUND => return Ok(None),
+                _ => answers.extend(reply.json::<Vec<Verdict>>()?.iter().map(|verdict| verdict.allow)),
+            }
+        }
+        if answers.len() != rights.len() {
+            return Err(Error::Unreadable("it answers other questions than were asked".into()));
+        }
+        Ok(Some(answers))
+    }
+
+    /// The token's accessor ID, which is no secret, or `None` when ACLs are off.
+    pub async fn token_accessor(&self) -> Result<Option<String>, Error> {
+        let reply = self.servers.call(Request::get("/v1/acl/token/self")).await?;
+        if reply.status == StatusCode::UNAUTHORIZED {
+            return Ok(None);
+        }
+        Ok(Some(reply.json::<Identity>()?.accessor))
+    }
+}

@@ -1,0 +1,118 @@
+//! What only some servers offer: `Ports`, and Enterprise's partitions and namespaces.
+
+use std::collections::HashMap;
+
+use http::{Method, StatusCode};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::{Consul, Error, Namespace, SOURCE_META, segment};
+use crate::servers::{Kind, Request};
+
+/// Major and minor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Version(u32, u32);
+
+impl Version {
+    const PARTITIONS: Self = Self(1, 11);
+    const PORTS: Self = Self(1, 22);
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+#[derive(Deserialize)]
+struct ServerEntry {
+    #[serde(rename = "ServiceMeta")]
+    meta: Option<HashMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+struct AgentVersion {
+    #[serde(rename = "HumanVersion")]
+    version: String,
+}
+
+impl Consul {
+    /// Names a flag that these servers can't honour, if there is one.
+    pub async fn unsupported_flag(&self) -> Result<Option<String>, Error> {
+        let enterprise = |flag: &str, what: &str| {
+            Some(format!("{flag} needs Consul Enterprise, and these servers have no {what}; leave it out"))
+        };
+        if self.config.partition.is_some() {
+            // Older servers ignore the parameter instead of refusing it.
+            let too_old = self.oldest_version().await?.is_some_and(|version| version < Version::PARTITIONS);
+            if too_old || self.refuses(None).await? {
+                return Ok(enterprise("-partition", "admin partitions"));
+            }
+        }
+        if self.export_namespaces().is_some() && self.refuses(self.export_namespaces()).await? {
+            return Ok(enterprise(
+                if self.config.all_namespaces { "-enable-namespaces" } else { "-namespace" },
+                "namespaces",
+            ));
+        }
+        if self.config.multiport {
+            let oldest = match self.oldest_version().await? {
+                Some(version) if version >= Version::PORTS => return Ok(None),
+                Some(Version(major, minor)) => format!("one runs {major}.{minor}"),
+                None => "their version can't be read".to_owned(),
+            };
+            return Ok(Some(format!(
+                "-consul-multiport needs Consul 1.22 or later on every server, and {oldest}; leave it out"
+            )));
+        }
+        Ok(None)
+    }
+
+    async fn refuses(&self, namespace: Option<&str>) -> Result<bool, Error> {
+        let path = self.path("/v1/catalog/node-services/catalog-sync-none", &[("ns", namespace)]);
+        let reply = self.servers.call(Request::get(path)).await?;
+        Ok(reply.status == StatusCode::BAD_REQUEST || reply.json::<IgnoredAny>().map(|_| false)?)
+    }
+
+    async fn oldest_version(&self) -> Result<Option<Version>, Error> {
+        let servers: Vec<ServerEntry> =
+            self.servers.call(Request::get("/v1/catalog/service/consul?consistent")).await?.json()?;
+        let listed = servers.iter().filter_map(|server| Version::parse(server.meta.as_ref()?.get("version")?)).min();
+        if listed.is_some() {
+            return Ok(listed);
+        }
+        // The token may not see them, so the one that answers has to speak for all.
+        let reply = self.servers.call(Request::get("/v1/agent/version")).await?;
+        Ok(reply.json::<AgentVersion>().ok().and_then(|agent| Version::parse(&agent.version)))
+    }
+
+    /// Creates the namespace unless it exists, and returns whether it did.
+    pub async fn ensure_namespace(&self, namespace: &Namespace, default_policy: Option<&str>) -> Result<bool, Error> {
+        let path = self.path(&format!("/v1/namespace/{}", segment(namespace.as_str())), &[]);
+        let existing = self.servers.call(Request::get(path)).await?;
+        if existing.status != StatusCode::NOT_FOUND {
+            return existing.json::<IgnoredAny>().map(|_| false);
+        }
+        let policies: Vec<_> = default_policy.iter().map(|name| json!({"Name": name})).collect();
+        let body = json!({
+            "Name": namespace.as_str(),
+            "Description": "Created by catalog-sync",
+            "Meta": {SOURCE_META.0: SOURCE_META.1},
+            "ACLs": {"PolicyDefaults": policies},
+        });
+        let request = Request::new(Method::PUT, self.path("/v1/namespace", &[]), Kind::Write).with_json(&body)?;
+        self.servers.call(request).await?.json::<IgnoredAny>().map(|_| true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Version;
+
+    #[test]
+    fn versions_compare_by_number() {
+        assert!(Version::parse("1.7.3") < Some(Version::PORTS));
+        assert_eq!(Version::parse("v1.22.0-rc1+ent"), Some(Version::PORTS));
+        assert!(Version::parse("2.0.1") > Some(Version::PORTS));
+        assert_eq!(Version::parse("dev"), None);
+    }
+}

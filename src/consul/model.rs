@@ -1,0 +1,221 @@
+//! What Consul stores, in the compact and normalised form in which it is cached and compared.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// The meta pair that marks nodes, instances and namespaces as coming from Kubernetes.
+pub const SOURCE_META: (&str, &str) = ("external-source", "kubernetes");
+pub const NAMESPACE_META: &str = "external-k8s-ns";
+
+/// A `ModifyIndex`, for compare-and-set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index(pub u64);
+
+impl Index {
+    /// Makes a write succeed only if nothing is there.
+    pub const ABSENT: Self = Self(0);
+}
+
+/// A Consul namespace. The default one, which is all that Community Edition has, is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
+#[serde(from = "CompactString")]
+pub struct Namespace(CompactString);
+
+impl From<CompactString> for Namespace {
+    fn from(name: CompactString) -> Self {
+        Self(if name.eq_ignore_ascii_case("default") { CompactString::default() } else { name.to_lowercase() })
+    }
+}
+
+impl Namespace {
+    pub fn is_default(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn as_str(&self) -> &str {
+        if self.is_default() { "default" } else { &self.0 }
+    }
+}
+
+/// A service's name as Consul looks it up: within its namespace, and without regard to case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ServiceName {
+    pub namespace: Namespace,
+    pub name: CompactString,
+}
+
+impl ServiceName {
+    pub fn new(namespace: &Namespace, name: &str) -> Self {
+        Self { namespace: namespace.clone(), name: CompactString::from_str_to_lowercase(name) }
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_default() {
+            write!(f, "{}/", self.namespace.0)?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+/// An instance's ID as Consul looks it up on one node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InstanceKey {
+    pub namespace: Namespace,
+    pub id: CompactString,
+}
+
+impl InstanceKey {
+    pub fn new(namespace: &Namespace, id: &str) -> Self {
+        Self { namespace: namespace.clone(), id: CompactString::from_str_to_lowercase(id) }
+    }
+}
+
+/// Meta pairs as one sorted JSON text: a tenth of a map's size, and compared in one step.
+#[derive(Clone, Debug, Serialize)]
+pub struct Meta(Box<RawValue>);
+
+impl Meta {
+    pub fn new<S: Serialize + Ord>(pairs: &BTreeMap<S, S>) -> Self {
+        // Pairs of strings always serialise. The copy drops the writer's spare room.
+        Self(serde_json::value::to_raw_value(pairs).unwrap_or_default().clone())
+    }
+
+    pub fn pairs(&self) -> BTreeMap<CompactString, CompactString> {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.get().len()
+    }
+}
+
+impl PartialEq for Meta {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Weights {
+    pub passing: i64,
+    pub warning: i64,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { passing: 1, warning: 1 }
+    }
+}
+
+/// One entry of `Ports`, which Consul has from 1.22 on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NamedPort {
+    pub name: CompactString,
+    pub port: i64,
+    #[serde(default)]
+    pub default: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub namespace: Namespace,
+    pub id: CompactString,
+    pub name: CompactString,
+    pub address: CompactString,
+    /// Wide, because Consul stores any number. With `ports`, the default one's.
+    pub port: i64,
+    pub ports: Box<[NamedPort]>,
+    pub tags: Arc<[CompactString]>,
+    pub meta: Meta,
+    pub weights: Weights,
+    pub index: Index,
+}
+
+impl Instance {
+    pub fn key(&self) -> InstanceKey {
+        InstanceKey::new(&self.namespace, &self.id)
+    }
+
+    pub fn service_name(&self) -> ServiceName {
+        ServiceName::new(&self.namespace, &self.name)
+    }
+
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+
+    /// Whether writing one over the other would change nothing. Consul ignores the order of `Ports`.
+    pub fn same_content(&self, other: &Self) -> bool {
+        (&self.id, &self.address, self.port, &self.tags, &self.meta, self.weights)
+            == (&other.id, &other.address, other.port, &other.tags, &other.meta, other.weights)
+            && self.ports.len() == other.ports.len()
+            && self.ports.iter().all(|port| other.ports.contains(port))
+    }
+
+    /// `address:port`, with brackets around IPv6.
+    pub fn socket(&self) -> String {
+        let (open, close) = if self.address.contains(':') { ("[", "]") } else { ("", "") };
+        format!("{open}{}{close}:{}", self.address, self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    pub id: CompactString,
+    pub name: CompactString,
+    pub status: CompactString,
+    pub output: CompactString,
+    pub index: Index,
+}
+
+impl Check {
+    pub const READINESS: &str = "Kubernetes Readiness Check";
+    const PASSING_OUTPUT: &str = "Kubernetes health checks passing";
+    const FAILING_OUTPUT: &str = "Kubernetes health checks failing";
+
+    pub fn readiness(id: CompactString, ready: bool) -> Self {
+        let (status, output) =
+            if ready { ("passing", Self::PASSING_OUTPUT) } else { ("critical", Self::FAILING_OUTPUT) };
+        let fixed = CompactString::const_new;
+        Self { id, name: fixed(Self::READINESS), status: fixed(status), output: fixed(output), index: Index::ABSENT }
+    }
+
+    /// The texts that every check of ours repeats are not stored again.
+    pub(super) fn shared(text: &str) -> CompactString {
+        let known =
+            [Self::READINESS, Self::PASSING_OUTPUT, Self::FAILING_OUTPUT].into_iter().find(|known| *known == text);
+        known.map_or_else(|| text.into(), CompactString::const_new)
+    }
+
+    pub fn is_passing(&self) -> bool {
+        self.status == "passing"
+    }
+
+    /// The type is left out: Consul ignores a change to it alone, and older servers drop it.
+    pub fn same_content(&self, other: &Self) -> bool {
+        (&self.name, &self.status, &self.output) == (&other.name, &other.status, &other.output)
+    }
+}
+
+/// A node, with every field that a write would otherwise wipe.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Node {
+    #[serde(rename = "ID")]
+    pub id: String,
+    #[serde(rename = "Node")]
+    pub name: String,
+    pub address: String,
+    pub tagged_addresses: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "super::reads::null_as_default")]
+    pub meta: BTreeMap<String, String>,
+    #[serde(rename = "ModifyIndex")]
+    pub index: Index,
+}
