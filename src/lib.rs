@@ -1,6 +1,7 @@
 //! catalog-sync keeps Kubernetes Services and the Consul catalog in step, both ways.
 
 mod catalog;
+mod cluster;
 mod consul;
 mod inbox;
 mod kubeconfig;
