@@ -9,3 +9,5 @@ mod report;
 mod retry;
 mod servers;
 mod text;
+mod to_consul;
+mod to_k8s;

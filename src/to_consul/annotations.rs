@@ -1,0 +1,121 @@
+//! Reads a Service's annotations. A wrong value comes back as a sentence that names the fix.
+
+use std::collections::BTreeMap;
+
+use compact_str::CompactString;
+
+pub use crate::cluster::SYNC_ANNOTATION as SYNC;
+use crate::{consul::Weights, text};
+
+pub const NAME: &str = "consul.hashicorp.com/service-name";
+pub const PORT: &str = "consul.hashicorp.com/service-port";
+pub const TAGS: &str = "consul.hashicorp.com/service-tags";
+pub const META_PREFIX: &str = "consul.hashicorp.com/service-meta-";
+pub const WEIGHT: &str = "consul.hashicorp.com/service-weight";
+pub const ADDRESS: &str = "catalog-sync/address";
+pub const PODS_NAME: &str = "catalog-sync/pods-name";
+
+const MAX_NAME_BYTES: usize = 255;
+const MAX_META_KEY_BYTES: usize = 128;
+const MAX_META_VALUE_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AddressChoice {
+    Pods,
+    Balancer,
+    Nodes,
+    ClusterIp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PortChoice<'a> {
+    First,
+    Named(&'a str),
+    Number(u16),
+}
+
+#[derive(Clone, Copy)]
+pub struct Annotations<'a>(pub &'a BTreeMap<String, String>);
+
+fn wrong(key: &str, value: &str, fix: &str) -> String {
+    format!("the annotation {key} is `{}`; {fix}", text::excerpt(value, 60))
+}
+
+impl<'a> Annotations<'a> {
+    fn parsed<T>(self, key: &str, fix: &str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<Option<T>, String> {
+        let value = self.0.get(key).map(|value| text::trim(value));
+        value.map(|value| parse(value).ok_or_else(|| wrong(key, value, fix))).transpose()
+    }
+
+    pub fn sync(self) -> Result<Option<bool>, String> {
+        self.parsed(SYNC, "write true or false. Until then, -k8s-default-sync decides", text::boolean)
+    }
+
+    /// For `NAME` and `PODS_NAME`.
+    pub fn name(self, key: &str) -> Result<Option<&'a str>, String> {
+        self.parsed(key, "give a name of 1 to 255 characters, or remove it", |name| {
+            Some(name).filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()))
+        })
+    }
+
+    pub fn address(self) -> Result<Option<AddressChoice>, String> {
+        self.parsed(ADDRESS, "write pods, balancer, nodes or cluster-ip", |value| match &*value.to_ascii_lowercase() {
+            "pods" => Some(AddressChoice::Pods),
+            "balancer" => Some(AddressChoice::Balancer),
+            "nodes" => Some(AddressChoice::Nodes),
+            "cluster-ip" => Some(AddressChoice::ClusterIp),
+            _ => None,
+        })
+    }
+
+    pub fn port(self) -> Result<PortChoice<'a>, String> {
+        let choice =
+            self.parsed(PORT, "give a port's name, or a number from 1 to 65535. The first port is used", |value| {
+                match value.parse::<i128>() {
+                    Ok(number) => u16::try_from(number).ok().filter(|number| *number > 0).map(PortChoice::Number),
+                    Err(_) if value.is_empty() => Some(PortChoice::First),
+                    Err(_) => Some(PortChoice::Named(value)),
+                }
+            });
+        Ok(choice?.unwrap_or(PortChoice::First))
+    }
+
+    pub fn weights(self) -> Result<Weights, String> {
+        let weights = self.parsed(WEIGHT, "give a number from 1 to 65535. The weight is 1 until then", |value| {
+            let passing = value.parse::<u16>().ok().filter(|weight| *weight > 0);
+            passing
+                .map(|passing| Weights { passing: passing.into(), warning: 0 })
+                .or(value.is_empty().then(Weights::default))
+        });
+        Ok(weights?.unwrap_or_default())
+    }
+
+    /// Split at commas, except `\,`.
+    pub fn tags(self) -> Vec<CompactString> {
+        let Some(list) = self.0.get(TAGS) else { return Vec::new() };
+        let mut previous = ' ';
+        let parts = list.split(|c| std::mem::replace(&mut previous, c) != '\\' && c == ',');
+        parts
+            .map(|tag| text::trim(tag).replace("\\,", ",").into())
+            .filter(|tag: &CompactString| !tag.is_empty())
+            .collect()
+    }
+
+    /// Each pair, or why Consul would refuse it.
+    pub fn meta(self) -> impl Iterator<Item = Result<(&'a str, &'a str), String>> {
+        self.0.iter().filter_map(|(annotation, value)| {
+            let key = annotation.strip_prefix(META_PREFIX)?;
+            let plain = |c: u8| c.is_ascii_alphanumeric() || c == b'-' || c == b'_';
+            let fix = if key.is_empty() || key.len() > MAX_META_KEY_BYTES || !key.bytes().all(plain) {
+                "a meta key has 1 to 128 letters, digits, dashes and underscores"
+            } else if key.starts_with("consul-") {
+                "Consul reserves meta keys that start with consul-"
+            } else if value.len() > MAX_META_VALUE_BYTES {
+                "a meta value has at most 512 bytes"
+            } else {
+                return Some(Ok((key, value.as_str())));
+            };
+            Some(Err(format!("the annotation {annotation} is left out: {fix}")))
+        })
+    }
+}

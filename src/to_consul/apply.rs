@@ -1,0 +1,181 @@
+//! Writes one batch, and says what became of each of its steps.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::{
+    nodes::{NodeStep, create_node},
+    queue::{Batch, Limits},
+    rules::Rules,
+    step::Step,
+};
+use crate::{
+    catalog::NodeCache,
+    consul::{Error, Namespace, Outcome, Shard},
+    report::{Action, Progress},
+    text,
+};
+
+/// Consul's limits from 1.14 on, with room for text that needs escaping. A 413 lowers them.
+const FIRST_LIMITS: Limits = Limits { ops: 128, bytes: 448 << 10 };
+const OLDER_OPS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Written,
+    /// Consul holds something else than we thought.
+    Stale,
+    Refused(String),
+    /// It was not written, through no fault of its own.
+    Unwritten,
+}
+
+pub struct Writer<'a> {
+    pub cache: &'a NodeCache,
+    rules: &'a Rules,
+    progress: &'a Progress,
+    namespace_policy: Option<&'a str>,
+    limits: Mutex<Limits>,
+    known_namespaces: Mutex<HashSet<Namespace>>,
+}
+
+fn refusal(why: &str) -> String {
+    let denied = why.contains("Permission denied");
+    let fix = if denied { "; `catalog-sync doctor` prints the ACL policy that the token needs" } else { "" };
+    format!("Consul refuses a write: {}{fix}", text::excerpt(why, 400))
+}
+
+/// A status of 4xx is a verdict on the request. Anything else is the servers' trouble.
+fn as_refusal(error: Error) -> Result<Fate, Error> {
+    match error {
+        Error::Status(status, why) if status.is_client_error() => Ok(Fate::Refused(refusal(&why))),
+        other => Err(other),
+    }
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        cache: &'a NodeCache,
+        rules: &'a Rules,
+        progress: &'a Progress,
+        namespace_policy: Option<&'a str>,
+    ) -> Self {
+        Self {
+            cache,
+            rules,
+            progress,
+            namespace_policy,
+            limits: Mutex::new(FIRST_LIMITS),
+            known_namespaces: Mutex::default(),
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    pub async fn write_node(&self, step: NodeStep) -> Result<Fate, Error> {
+        Ok(match self.cache.transact(std::slice::from_ref(&step.op)).await {
+            Ok(Outcome::Applied(indexes)) if indexes.iter().all(Option::is_some) => {
+                self.progress.changed(step.change);
+                Fate::Written
+            }
+            Ok(Outcome::Rejected(rejections)) if !rejections[0].is_stale() => {
+                Fate::Refused(refusal(&rejections[0].why))
+            }
+            Ok(_) => Fate::Stale,
+            Err(error) => as_refusal(error)?,
+        })
+    }
+
+    /// Makes the nodes and namespaces that the batch needs. If one can't be made, returns the fate of each step.
+    pub async fn prepare(&self, batch: &Batch) -> Result<Option<Vec<Fate>>, Error> {
+        let arrivals =
+            || batch.steps().map(|(_, step)| step).filter(|step| matches!(step.action, Action::Create | Action::Move));
+        let mut nodes = HashMap::new();
+        for shard in arrivals().map(|step| step.subject.shard).collect::<BTreeSet<Shard>>() {
+            let creation = create_node(shard, &self.cache.nodes(), self.rules);
+            if let Some(creation) = creation {
+                nodes.insert(shard, self.write_node(creation).await?);
+            }
+        }
+        let mut namespaces = HashMap::new();
+        for namespace in arrivals().map(|step| &step.subject.instance.namespace).collect::<BTreeSet<_>>() {
+            namespaces.insert(namespace, self.ensure_namespace(namespace).await?);
+        }
+        let fate = |(_, step): (_, &Step)| {
+            let needed = [nodes.get(&step.subject.shard), namespaces.get(&step.subject.instance.namespace)];
+            needed.into_iter().flatten().find(|fate| **fate != Fate::Written).cloned().unwrap_or(Fate::Unwritten)
+        };
+        let failed = nodes.values().chain(namespaces.values()).any(|fate| *fate != Fate::Written);
+        Ok(failed.then(|| batch.steps().map(fate).collect()))
+    }
+
+    async fn ensure_namespace(&self, namespace: &Namespace) -> Result<Fate, Error> {
+        let consul = &self.cache.consul;
+        if consul.config.all_namespaces && !namespace.is_default() && !self.known_namespaces.lock().contains(namespace)
+        {
+            match consul.ensure_namespace(namespace, self.namespace_policy).await {
+                Ok(true) => info!("created Consul namespace {}", namespace.as_str()),
+                Ok(false) => {}
+                // Consul answers 500 to a name or a policy that it doesn't like.
+                Err(Error::Status(_, why)) => {
+                    return Ok(Fate::Refused(refusal(&format!("namespace {}: {why}", namespace.as_str()))));
+                }
+                Err(other) => return Err(other),
+            }
+            self.known_namespaces.lock().insert(namespace.clone());
+        }
+        Ok(Fate::Written)
+    }
+
+    /// One fate for each step. After an error, any of them may have been written.
+    pub async fn write(&self, batch: &Batch) -> Result<Vec<Fate>, Error> {
+        let steps: Vec<_> = batch.steps().map(|(_, step)| step).collect();
+        let step_of_op: Vec<_> =
+            steps.iter().enumerate().flat_map(|(place, step)| step.ops.iter().map(move |_| place)).collect();
+        let mut fates = vec![Fate::Unwritten; steps.len()];
+        match self.cache.transact(&batch.ops()).await {
+            Ok(Outcome::Applied(indexes)) => {
+                fates.fill(Fate::Written);
+                for (_, place) in indexes.iter().zip(&step_of_op).filter(|(index, _)| index.is_none()) {
+                    fates[*place] = Fate::Stale;
+                }
+                for (step, fate) in
+                    steps.iter().zip(&mut fates).filter(|(step, fate)| step.needs_ports() && **fate == Fate::Written)
+                {
+                    if let Err(error) = self.cache.put_ports(step.subject.shard, &step.subject.instance).await {
+                        *fate = as_refusal(error)?;
+                    }
+                }
+            }
+            Ok(Outcome::Rejected(rejections)) => {
+                // A namespace may have been deleted since it was seen.
+                self.known_namespaces.lock().clear();
+                // A check fails when its instance has, so a step's first rejection is the true one.
+                for rejection in rejections.iter().rev() {
+                    fates[step_of_op[rejection.op]] =
+                        if rejection.is_stale() { Fate::Stale } else { Fate::Refused(refusal(&rejection.why)) };
+                }
+            }
+            Ok(Outcome::TooLarge) if steps.len() == 1 => {
+                fates
+                    .fill(Fate::Refused(refusal("the instance is larger than a transaction may be; shorten its tags")));
+            }
+            Ok(Outcome::TooLarge) => self.lower_limits(batch),
+            Err(error) => fates.fill(as_refusal(error)?),
+        }
+        Ok(fates)
+    }
+
+    fn lower_limits(&self, too_large: &Batch) {
+        let (ops, mut limits) = (too_large.ops(), self.limits.lock());
+        if ops.len() > OLDER_OPS {
+            limits.ops = OLDER_OPS;
+        } else {
+            limits.bytes = limits.bytes.min(ops.iter().map(crate::consul::Op::size).sum::<usize>() / 2);
+        }
+    }
+}

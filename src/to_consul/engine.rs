@@ -1,0 +1,314 @@
+//! The export loop: take in what changed, plan those names, write the difference.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::future::join_all;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Config,
+    apply::{Fate, Writer},
+    desired::World,
+    feeds::Feeds,
+    nodes::{claim, suggest_shards, surplus_shards},
+    plan::plan,
+    queue::{Batch, Cause, Queue, Work},
+    troubles::Troubles,
+};
+use crate::{
+    catalog::{Drift, NodeCache, Outage},
+    cluster::{Changes, Exportable, ObjectKey, Store, Touched},
+    consul::{Error, Shard},
+    report::{Action, Board, Problem, Progress, Reason, Side},
+    retry::Backoff,
+};
+
+/// Planning gives way to the watches this often.
+const PLANNING_SLICE: Duration = Duration::from_millis(2);
+/// Consul applies transactions one by one, but can decode and answer others meanwhile.
+const SHARDED_TRANSACTIONS: usize = 3;
+
+struct Engine<'a> {
+    config: &'a Config,
+    owner: Option<&'a str>,
+    cluster: &'a Exportable,
+    changes: &'a Changes,
+    progress: &'a Progress,
+    writer: Writer<'a>,
+    feeds: Feeds,
+    queue: Queue,
+    troubles: Troubles,
+    /// Nodes that have to be read before anything more is planned.
+    unsure: BTreeSet<Shard>,
+    claim_backoff: Backoff,
+    next_sweep: Instant,
+    tidy_up: bool,
+}
+
+/// Exports until `stop`, which lets the write in flight finish.
+pub async fn run(
+    config: &Config,
+    owner: Option<&str>,
+    cluster: &Exportable,
+    cache: &NodeCache,
+    board: &Board,
+    stop: &CancellationToken,
+) {
+    let progress = Progress::new(board, Side::Consul);
+    if stop.run_until_cancelled(cache.load_patiently(board)).await.is_none() {
+        return;
+    }
+    let (changes, drift) = (cluster.subscribe(), cache.subscribe());
+    let mut engine = Engine {
+        config,
+        owner,
+        cluster,
+        changes: &changes,
+        progress: &progress,
+        writer: Writer::new(cache, &config.rules, &progress, config.namespace_policy.as_deref()),
+        feeds: Feeds::default(),
+        queue: Queue::default(),
+        troubles: Troubles::default(),
+        unsure: BTreeSet::new(),
+        claim_backoff: Backoff::patient(),
+        next_sweep: Instant::now() + config.interval,
+        tidy_up: true,
+    };
+    engine.take_in_everything(&cluster.store());
+    let mut outage = Outage::new("writes", board);
+    while !stop.is_cancelled() {
+        for (drifted, _) in drift.take() {
+            match drifted {
+                Drift::Service(name) => engine.queue.mark(name, Cause::Drift),
+                Drift::Node => engine.tidy_up = true,
+            }
+        }
+        match engine.round(stop).await {
+            Ok(Round::Busy) => yield_now().await,
+            Ok(Round::Wrote) => outage.end(),
+            Ok(Round::Idle) => {
+                outage.end();
+                let wake = engine.troubles.postponed.next_due().into_iter().fold(engine.next_sweep, Instant::min);
+                tokio::select! {
+                    () = changes.arrival() => {}
+                    () = drift.arrival() => {}
+                    () = sleep_until(wake.min(Instant::now() + Progress::HEARTBEAT)) => {}
+                    () = stop.cancelled() => {}
+                }
+            }
+            Err(error) => drop(stop.run_until_cancelled(outage.wait_out(&error, &cache.consul)).await),
+        }
+    }
+}
+
+enum Round {
+    Idle,
+    Busy,
+    Wrote,
+}
+
+impl Engine<'_> {
+    async fn round(&mut self, stop: &CancellationToken) -> Result<Round, Error> {
+        self.progress.came_round(self.queue.len() + self.troubles.postponed.waiting());
+        if !self.unsure.is_empty() {
+            self.writer.cache.refresh(self.unsure.iter().copied().collect()).await?;
+            self.unsure.clear();
+            return Ok(Round::Busy);
+        }
+        self.take_in();
+        if let Some(round) = self.hold_the_claim(stop).await? {
+            return Ok(round);
+        }
+        let transactions = if self.config.rules.shards > 1 { SHARDED_TRANSACTIONS } else { 1 };
+        if !self.plan_a_while(transactions * self.writer.limits().ops) {
+            return Ok(Round::Busy);
+        }
+        let batches = self.queue.take_batches(transactions, self.writer.limits());
+        if batches.is_empty() {
+            return if self.queue.len() > 0 { Ok(Round::Busy) } else { self.rest().await };
+        }
+        self.write(batches).await.map(|()| Round::Wrote)
+    }
+
+    fn take_in(&mut self) {
+        let store = self.cluster.store();
+        for (touched, at) in self.changes.take() {
+            match touched {
+                Touched::Everything => self.take_in_everything(&store),
+                Touched::Object(node) if node.namespace.is_empty() => {
+                    for service in store.services_on_node(&node.name) {
+                        self.take_in_service(&service, &store, Cause::Event(at));
+                    }
+                }
+                Touched::Object(service) => self.take_in_service(&service, &store, Cause::Event(at)),
+            }
+        }
+        for name in self.troubles.postponed.take_due() {
+            self.queue.mark(name, Cause::Retry);
+        }
+        if Instant::now() >= self.next_sweep {
+            (self.next_sweep, self.tidy_up) = (Instant::now() + self.config.interval, true);
+            for name in self.troubles.end_old_fights() {
+                self.queue.mark(name, Cause::Load);
+            }
+            // A backlog is a comparison in progress.
+            if !self.queue.has_backlog() {
+                self.mark_all(Cause::Drift);
+            }
+        }
+    }
+
+    fn take_in_service(&mut self, service: &ObjectKey, store: &Store, cause: Cause) {
+        let refeed = self.feeds.update(service, store, &self.config.rules);
+        self.progress.set_problems(format_args!("service/{service}"), refeed.problems);
+        for name in refeed.names {
+            self.queue.mark(name, cause);
+        }
+        if refeed.found_its_name {
+            self.mark_all(Cause::Load);
+        }
+    }
+
+    fn take_in_everything(&mut self, store: &Store) {
+        for service in self.feeds.known_services(store) {
+            self.take_in_service(&service, store, Cause::Load);
+        }
+        self.mark_all(Cause::Load);
+    }
+
+    fn mark_all(&mut self, cause: Cause) {
+        for name in self.feeds.names().chain(self.writer.cache.nodes().names()) {
+            self.queue.mark(name.clone(), cause);
+        }
+    }
+
+    /// Returns how the round ends, unless we may write.
+    async fn hold_the_claim(&mut self, stop: &CancellationToken) -> Result<Option<Round>, Error> {
+        let verdict = claim(&self.writer.cache.nodes(), &self.config.rules, self.owner);
+        let (obstacle, round) = match verdict {
+            Ok(None) => (None, None),
+            Err(foreign) => (Some(foreign), Some(Round::Idle)),
+            Ok(Some(step)) => {
+                self.unsure.insert(Shard::BASE);
+                let why = match self.writer.write_node(step).await? {
+                    Fate::Written => {
+                        self.unsure.clear();
+                        self.claim_backoff.reset();
+                        return Ok(Some(Round::Wrote));
+                    }
+                    Fate::Refused(why) => why,
+                    Fate::Stale | Fate::Unwritten => "it changes whenever it is about to be claimed".to_owned(),
+                };
+                let pause = self.claim_backoff.fail();
+                if self.claim_backoff.is_persistent() {
+                    let subject = format_args!("Consul node {}", self.config.rules.node.0);
+                    self.progress.set_obstacle(Some(Problem::new(subject, Reason::Refused, why)));
+                    stop.run_until_cancelled(sleep(pause)).await;
+                }
+                return Ok(Some(Round::Busy));
+            }
+        };
+        self.progress.set_obstacle(obstacle);
+        Ok(round)
+    }
+
+    /// Returns whether everything that can be written next has been planned.
+    fn plan_a_while(&mut self, bulk_ops_wanted: usize) -> bool {
+        let (store, nodes, started) = (self.cluster.store(), self.writer.cache.nodes(), Instant::now());
+        let world = World { store: &store, feeds: &self.feeds, rules: &self.config.rules };
+        while let Some((name, cause)) = self.queue.next_to_plan(bulk_ops_wanted) {
+            let mut plan = plan(&name, world, &nodes);
+            self.troubles.review(&name, cause, &mut plan);
+            self.cluster.want_nodes(plan.nodes);
+            self.progress.set_problems(format_args!("name/{name}"), plan.problems);
+            let replan = plan.unfinished || self.troubles.concern(&name);
+            self.queue.add_plan(Work { name, cause, steps: plan.steps.into(), replan });
+            if started.elapsed() > PLANNING_SLICE {
+                // A long comparison that finds nothing must not hold up a change that is ready.
+                return self.queue.has_urgent_steps();
+            }
+        }
+        true
+    }
+
+    async fn write(&mut self, batches: Vec<Batch>) -> Result<(), Error> {
+        let (mut ready, mut failure) = (Vec::new(), Ok(()));
+        for batch in batches {
+            match self.writer.prepare(&batch).await.transpose() {
+                None => ready.push(batch),
+                Some(outcome) => failure = failure.and(self.settle(&batch, outcome)),
+            }
+        }
+        let outcomes = join_all(ready.iter().map(|batch| self.writer.write(batch))).await;
+        for (batch, outcome) in ready.iter().zip(outcomes) {
+            failure = failure.and(self.settle(batch, outcome));
+        }
+        failure
+    }
+
+    fn settle(&mut self, batch: &Batch, outcome: Result<Vec<Fate>, Error>) -> Result<(), Error> {
+        let maybe_written = outcome.as_ref().is_err_and(Error::may_have_had_effect);
+        let mut fates = outcome.iter().flatten();
+        for work in &batch.0 {
+            let mut replan = work.replan.then_some(Cause::Load);
+            for step in &work.steps {
+                let fate = fates.next().unwrap_or(&Fate::Unwritten);
+                if maybe_written || *fate == Fate::Stale {
+                    self.unsure.extend(step.ops.iter().map(|op| op.shard));
+                }
+                if outcome.is_err() || matches!(fate, Fate::Refused(_)) {
+                    self.progress.failed(step.action);
+                }
+                match fate {
+                    Fate::Written => {
+                        self.progress.changed(step.change(&self.config.rules.node));
+                        self.tidy_up |= step.action != Action::Update;
+                        match work.cause {
+                            Cause::Event(at) => self.progress.crossed(at),
+                            Cause::Drift | Cause::Retry if self.troubles.repaired(&work.name, step.id()) => {
+                                replan.get_or_insert(Cause::Load);
+                            }
+                            _ => {}
+                        }
+                        continue;
+                    }
+                    Fate::Stale => self.troubles.was_stale(&work.name, step.id()),
+                    Fate::Refused(why) => self.troubles.refused(&work.name, step.id(), why.clone()),
+                    Fate::Unwritten => {}
+                }
+                replan = Some(work.cause);
+            }
+            if let Some(cause) = replan {
+                self.queue.mark(work.name.clone(), cause);
+            }
+        }
+        outcome.map(drop)
+    }
+
+    /// Nothing is left to write.
+    async fn rest(&mut self) -> Result<Round, Error> {
+        let (cache, rules) = (self.writer.cache, &self.config.rules);
+        if self.troubles.postponed.waiting() == 0
+            && self.cluster.store().is_wholly_current()
+            && cache.consul.servers.has_healthy()
+        {
+            self.progress.in_step();
+        }
+        if std::mem::take(&mut self.tidy_up) {
+            self.queue.shrink();
+            self.progress.set_problems("size", suggest_shards(&cache.nodes(), rules));
+            // Deleting a node deletes whatever is on it, so it is read once more.
+            let surplus: Vec<_> = surplus_shards(&cache.nodes(), rules).iter().map(|step| step.op.shard).collect();
+            cache.refresh(surplus).await?;
+            let removals = surplus_shards(&cache.nodes(), rules);
+            for removal in removals {
+                self.writer.write_node(removal).await?;
+            }
+        }
+        Ok(Round::Idle)
+    }
+}

@@ -1,0 +1,156 @@
+//! Decides whether a Service is exported, under which names, and with which kind of address.
+
+use compact_str::{CompactString, format_compact};
+
+use super::{
+    annotations::{self, AddressChoice, Annotations},
+    rules::Rules,
+};
+use crate::{
+    cluster::{ObjectKey, Service, ServiceType, Spec},
+    consul::ServiceName,
+    report::{Problem, Reason},
+};
+
+/// Where an export's addresses come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    ExternalIps,
+    Balancer,
+    Nodes,
+    ClusterIp,
+    Pods,
+    /// The Ingress in front of the pods, if there is one.
+    IngressOrPods,
+}
+
+#[derive(Clone, Debug)]
+pub struct Export {
+    /// As it is written.
+    pub spelling: CompactString,
+    pub name: ServiceName,
+    /// `None` when the annotation is wrong, so that nothing can be said about this name's instances.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Debug, Default)]
+pub struct Naming {
+    pub exports: Vec<Export>,
+    /// It is meant to have a name that can't be told.
+    pub name_unknown: bool,
+    /// The rule that keeps it out, and how to change that.
+    pub left_out: Option<String>,
+    pub problems: Vec<Problem>,
+}
+
+pub fn default_name(key: &ObjectKey, rules: &Rules) -> CompactString {
+    let (dash, suffix) = if rules.namespace_suffix { ("-", key.namespace.as_str()) } else { ("", "") };
+    format_compact!("{}{}{dash}{suffix}", rules.prefix, key.name)
+}
+
+pub fn name_service(key: &ObjectKey, service: &Service, rules: &Rules) -> Naming {
+    let mut naming = Naming::default();
+    let mut problems = Vec::new();
+    let mut report = |reason, message: String| {
+        let kept = if reason == Reason::Unknown { ". What is already exported stays as it is" } else { "" };
+        problems.push(Problem::on_service(service.regarding(key), reason, message + kept));
+    };
+    let notes = Annotations(&service.annotations);
+    let sync = notes.sync().unwrap_or_else(|why| {
+        report(Reason::Invalid, why);
+        None
+    });
+    naming.left_out = match sync {
+        _ if !service.selected => Some("its labels don't match -k8s-service-selector; change either".into()),
+        Some(false) => Some(format!("its annotation {} is false; remove it, or set it to true", annotations::SYNC)),
+        None if !rules.sync_by_default => {
+            Some(format!("-k8s-default-sync is false; annotate it with {}=true", annotations::SYNC))
+        }
+        _ => None,
+    };
+    if naming.left_out.is_none() {
+        add_exports(&mut naming, key, service, rules, &mut |why| report(Reason::Unknown, why));
+    }
+    Naming { problems, ..naming }
+}
+
+fn add_exports(
+    naming: &mut Naming,
+    key: &ObjectKey,
+    service: &Service,
+    rules: &Rules,
+    unknown: &mut dyn FnMut(String),
+) {
+    let (notes, namespace) = (Annotations(&service.annotations), rules.namespaces.of(&key.namespace));
+    let export =
+        |spelling: CompactString, origin| Export { name: ServiceName::new(&namespace, &spelling), spelling, origin };
+    let spec = service.spec.as_ref().map_err(Clone::clone);
+
+    match (spec.clone().and_then(|spec| origin(spec, notes, rules)), notes.name(annotations::NAME)) {
+        (Ok(Err(rule)), _) => naming.left_out = Some(rule.into()),
+        (_, Err(why)) => {
+            naming.name_unknown = true;
+            unknown(why);
+        }
+        (origin, Ok(name)) => {
+            let origin = origin.map_err(&mut *unknown).ok().and_then(Result::ok);
+            naming.exports.push(export(name.map_or_else(|| default_name(key, rules), Into::into), origin));
+        }
+    }
+
+    let second = notes.name(annotations::PODS_NAME).and_then(|name| {
+        let Some(name) = name else { return Ok(None) };
+        let second = export(name.into(), spec.is_ok().then_some(Origin::Pods));
+        if spec.is_ok_and(|spec| spec.kind == ServiceType::ExternalName) {
+            Err(format!("an ExternalName Service has no pods; remove the annotation {}", annotations::PODS_NAME))
+        } else if naming.exports.iter().any(|first| first.name == second.name) {
+            Err(format!("the annotation {} repeats the Service's own name; give a second one", annotations::PODS_NAME))
+        } else {
+            Ok(Some(second))
+        }
+    });
+    match second {
+        Ok(second) => naming.exports.extend(second),
+        Err(why) => {
+            naming.name_unknown = true;
+            unknown(why);
+        }
+    }
+}
+
+/// The outer error is a wrong annotation. The inner one is a rule that leaves the Service out.
+fn origin(spec: &Spec, notes: Annotations, rules: &Rules) -> Result<Result<Origin, &'static str>, String> {
+    let Some(choice) = notes.address()? else {
+        return Ok(match spec.kind {
+            ServiceType::ExternalName => Err("it is an ExternalName Service, which has no address; use another type"),
+            ServiceType::ClusterIp if !rules.sync_cluster_ip => {
+                Err("-sync-clusterip-services is false; set it, or annotate the Service with catalog-sync/address")
+            }
+            _ if !spec.external_ips.is_empty() => Ok(Origin::ExternalIps),
+            ServiceType::NodePort => Ok(Origin::Nodes),
+            ServiceType::LoadBalancer if !rules.balancer_pods => Ok(Origin::Balancer),
+            ServiceType::LoadBalancer | ServiceType::ClusterIp => Ok(Origin::IngressOrPods),
+        });
+    };
+    let (origin, fits, need) = match choice {
+        AddressChoice::Pods => {
+            (Origin::Pods, spec.kind != ServiceType::ExternalName, "pods needs a type other than ExternalName")
+        }
+        AddressChoice::Balancer => {
+            (Origin::Balancer, spec.kind == ServiceType::LoadBalancer, "balancer needs type LoadBalancer")
+        }
+        AddressChoice::Nodes => (
+            Origin::Nodes,
+            spec.ports.iter().any(|port| port.node_port.is_some()),
+            "nodes needs a Service with node ports",
+        ),
+        AddressChoice::ClusterIp => {
+            (Origin::ClusterIp, !spec.cluster_ips.is_empty(), "cluster-ip needs a Service that has one")
+        }
+    };
+    if fits {
+        Ok(Ok(origin))
+    } else {
+        Err(format!("the annotation {} doesn't fit: {need}; change either", annotations::ADDRESS))
+    }
+}

@@ -1,0 +1,137 @@
+//! Compares what one name should hold with what it does.
+
+use std::{collections::HashMap, sync::Arc};
+
+use compact_str::{CompactString, format_compact};
+
+use super::{
+    desired::{Desired, World},
+    step::{Placed, Step},
+};
+use crate::{
+    catalog::Nodes,
+    consul::{Check, Instance, ServiceName, Shard},
+    report::{Action, Problem, Reason, Regarding},
+};
+
+#[derive(Default)]
+pub struct Plan {
+    /// In the order in which they are safe to write.
+    pub steps: Vec<Step>,
+    /// More becomes possible once these steps are written.
+    pub unfinished: bool,
+    /// Everything that the name should hold, whether it does or not.
+    pub wanted: Vec<Placed>,
+    pub services: Vec<Regarding>,
+    pub problems: Vec<Problem>,
+    pub notes: Vec<String>,
+    /// The Kubernetes Nodes that it depends on.
+    pub nodes: Vec<CompactString>,
+}
+
+/// A problem with a name is a problem for each Service that feeds it.
+pub fn blame(name: &ServiceName, services: &[Regarding], reason: Reason, message: &str) -> Vec<Problem> {
+    if services.is_empty() {
+        return vec![Problem::new(format_args!("Consul service {name}"), reason, message)];
+    }
+    services.iter().map(|service| Problem::on_service(service.clone(), reason, message)).collect()
+}
+
+/// Our checks on an instance. Others may add their own, as for maintenance, and those stay.
+fn readiness_checks<'a>(nodes: &'a Nodes, shard: Shard, instance: &Instance) -> impl Iterator<Item = &'a Check> {
+    let ours = |check: &&Check| {
+        check.id.split_once('/').is_some_and(|(_, id)| id == instance.id) && check.name == Check::READINESS
+    };
+    nodes.checks(shard, &instance.key()).iter().filter(ours)
+}
+
+fn placed(nodes: &Nodes, shard: Shard, instance: &Arc<Instance>, check: Option<&Check>) -> Placed {
+    let same_id = check.and_then(|check| {
+        nodes.checks(shard, &instance.key()).iter().find(|old| old.id.eq_ignore_ascii_case(&check.id))
+    });
+    Placed {
+        shard,
+        instance: instance.clone(),
+        check: same_id.or_else(|| readiness_checks(nodes, shard, instance).next()).cloned(),
+    }
+}
+
+pub fn plan(name: &ServiceName, world: World, nodes: &Nodes) -> Plan {
+    let (tag, home) = (&world.rules.tag, Shard::of(&name.name, world.rules.shards));
+    let mut stored = HashMap::<&str, Vec<(Shard, &Arc<Instance>)>>::new();
+    for (shard, instance) in nodes.named(name).filter(|(_, instance)| instance.has_tag(tag)) {
+        stored.entry(&instance.id).or_default().push((shard, instance));
+    }
+    let mut desired = Desired::of(name, world);
+    let mut plan = Plan::default();
+    let mut taken = None;
+
+    for candidate in desired.settle_ids(|id| stored.get(id)?.first().map(|(_, instance)| &***instance)) {
+        let check_id = || format_compact!("{}/{}", candidate.service.namespace, candidate.instance.id);
+        let check = candidate.ready.map(|ready| Check::readiness(check_id(), ready));
+        let wanted = Placed { shard: home, instance: Arc::new(candidate.instance), check };
+        plan.wanted.push(wanted.clone());
+        let mut copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
+        copies.retain(|(shard, _)| *shard != home);
+        let at_home = nodes.instance(home, &wanted.instance.key());
+        match at_home.map(|instance| placed(nodes, home, instance, wanted.check.as_ref())) {
+            Some(foreign) if !foreign.instance.has_tag(tag) => {
+                taken.get_or_insert(foreign.instance);
+                continue;
+            }
+            // Newer servers rename no instance, so the old one has to go first.
+            Some(renamed)
+                if (&renamed.instance.name, &renamed.instance.id) != (&wanted.instance.name, &wanted.instance.id) =>
+            {
+                stored.remove(renamed.instance.id.as_str());
+                plan.steps.push(Step::remove(renamed));
+                plan.unfinished = true;
+                continue;
+            }
+            Some(current) => {
+                let is_wanted =
+                    |old: &&Check| wanted.check.as_ref().is_some_and(|check| check.id.eq_ignore_ascii_case(&old.id));
+                let obsolete =
+                    readiness_checks(nodes, home, &current.instance).filter(|old| !is_wanted(old)).cloned().collect();
+                plan.steps.extend(Step::update(current, wanted, obsolete));
+            }
+            None => plan.steps.push(match copies.pop() {
+                Some((shard, instance)) => {
+                    Step::relocate(placed(nodes, shard, instance, wanted.check.as_ref()), wanted)
+                }
+                None => Step::create(wanted),
+            }),
+        }
+        plan.steps
+            .extend(copies.into_iter().map(|(shard, instance)| Step::remove(placed(nodes, shard, instance, None))));
+    }
+
+    let mut unwanted: Vec<_> =
+        stored.into_values().flatten().filter(|(_, instance)| !desired.protects(instance)).collect();
+    unwanted.sort_by_key(|(shard, instance)| (*shard, &instance.id));
+    plan.steps.extend(unwanted.into_iter().map(|(shard, instance)| Step::remove(placed(nodes, shard, instance, None))));
+    order(&mut plan.steps, &plan.wanted);
+
+    if let Some(foreign) = taken {
+        let (id, node) = (&foreign.id, world.rules.node.of(home));
+        let message =
+            format!("instance {id} on node {node} lacks the tag {tag}, so it is not ours to overwrite; deregister it");
+        desired.problems.extend(blame(name, &desired.services, Reason::Taken, &message));
+    }
+    Plan { services: desired.services, problems: desired.problems, notes: desired.notes, nodes: desired.nodes, ..plan }
+}
+
+/// A plan can span transactions, and the name must have a passing instance between any two if it has one before
+/// and after. Within that, changes of health go first.
+fn order(steps: &mut [Step], wanted: &[Placed]) {
+    let arrives = |step: &&Step| matches!(step.action, Action::Create | Action::Move) && step.subject.is_passing();
+    let some_stay_passing =
+        wanted.iter().filter(|placed| placed.is_passing()).count() > steps.iter().filter(arrives).count();
+    steps.sort_by_key(|step| match (step.action, step.subject.is_passing()) {
+        (Action::Remove, _) => 4,
+        (_, true) if step.flips_health() => 0,
+        (_, false) if step.flips_health() && some_stay_passing => 1,
+        (_, true) => 2,
+        (_, false) => 3,
+    });
+}

@@ -1,0 +1,46 @@
+//! The flags that decide what is exported, and how.
+
+use compact_str::{CompactString, format_compact};
+
+use crate::consul::{Namespace, NodeName};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
+pub enum NodeAddressType {
+    ExternalOnly,
+    InternalOnly,
+    ExternalFirst,
+}
+
+#[derive(Clone, Debug)]
+pub enum NamespaceMapping {
+    Into(Namespace),
+    Mirrored { prefix: String },
+}
+
+impl NamespaceMapping {
+    pub fn of(&self, kubernetes_namespace: &str) -> Namespace {
+        match self {
+            Self::Into(namespace) => namespace.clone(),
+            Self::Mirrored { prefix } => format_compact!("{prefix}{kubernetes_namespace}").into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent flag")]
+pub struct Rules {
+    pub node: NodeName,
+    pub node_address: &'static str,
+    pub shards: u16,
+    pub tag: CompactString,
+    pub prefix: String,
+    pub namespace_suffix: bool,
+    pub namespaces: NamespaceMapping,
+    pub sync_by_default: bool,
+    pub sync_cluster_ip: bool,
+    pub balancer_pods: bool,
+    pub ingress_balancer: bool,
+    pub node_port_address: NodeAddressType,
+    pub multiport: bool,
+}

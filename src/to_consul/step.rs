@@ -1,0 +1,147 @@
+//! One instance's part of a plan: operations that go into one transaction together, and how to describe them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use compact_str::CompactString;
+
+use crate::{
+    consul::{Check, Index, Instance, NodeName, Op, Shard, Write},
+    report::{Action, Change, Field, Side},
+};
+
+/// An instance where it is or should be, with its readiness check.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub shard: Shard,
+    pub instance: Arc<Instance>,
+    pub check: Option<Check>,
+}
+
+impl Placed {
+    pub fn is_passing(&self) -> bool {
+        self.check.as_ref().is_none_or(Check::is_passing)
+    }
+
+    pub fn health(&self) -> &str {
+        self.check.as_ref().map_or("unchecked", |check| &check.status)
+    }
+
+    fn fields(&self, node: &NodeName) -> BTreeMap<String, String> {
+        let Instance { address, port, ports, tags, meta, weights, .. } = &*self.instance;
+        let mut ports: Vec<_> = ports
+            .iter()
+            .map(|p| format!("{}={}{}", p.name, p.port, if p.default { " (default)" } else { "" }))
+            .collect();
+        ports.sort();
+        let plain = [
+            ("node", Some(node.of(self.shard))),
+            ("address", Some(address.to_string())),
+            ("port", Some(port.to_string())),
+            ("ports", (!ports.is_empty()).then(|| ports.join(", "))),
+            ("tags", Some(tags.join(", "))),
+            ("weights", Some(format!("{}/{}", weights.passing, weights.warning))),
+            ("check", self.check.as_ref().map(|check| check.id.to_string())),
+            ("health", self.check.as_ref().map(|check| check.status.to_string())),
+        ];
+        let meta = meta.pairs().into_iter().map(|(key, value)| (format!("meta.{key}"), value.to_string()));
+        plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).chain(meta).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub action: Action,
+    /// What will be there. For a removal, what goes.
+    pub subject: Placed,
+    pub before: Option<Box<Placed>>,
+    pub ops: Vec<Op>,
+}
+
+impl Step {
+    pub fn create(wanted: Placed) -> Self {
+        let check = wanted.check.clone().map(|check| Write::PutCheck(wanted.instance.clone(), check));
+        let writes = [Write::PutInstance(wanted.instance.clone())].into_iter().chain(check);
+        let ops = writes.map(|write| Op { shard: wanted.shard, write }).collect();
+        Self { action: Action::Create, subject: wanted, before: None, ops }
+    }
+
+    pub fn remove(stored: Placed) -> Self {
+        let ops = vec![Op { shard: stored.shard, write: Write::DeleteInstance(stored.instance.clone()) }];
+        Self { action: Action::Remove, subject: stored, before: None, ops }
+    }
+
+    /// In one transaction, so that the instance is never missing and never there twice.
+    pub fn relocate(stored: Placed, wanted: Placed) -> Self {
+        let mut step = Self::create(wanted);
+        step.ops.extend(Self::remove(stored.clone()).ops);
+        Self { action: Action::Move, before: Some(Box::new(stored)), ..step }
+    }
+
+    /// Writes only what differs, if anything does. `obsolete` are readiness checks under other IDs.
+    pub fn update(stored: Placed, wanted: Placed, obsolete: Vec<Check>) -> Option<Self> {
+        let mut writes = Vec::new();
+        if !stored.instance.same_content(&wanted.instance) {
+            writes.push(Write::PutInstance(Arc::new(Instance {
+                index: stored.instance.index,
+                ..(*wanted.instance).clone()
+            })));
+        }
+        if let Some(check) = &wanted.check {
+            let current = stored.check.as_ref().filter(|old| old.id.eq_ignore_ascii_case(&check.id));
+            // A check holds a copy of its instance's tags, which Consul refreshes only when the check is written.
+            if current.is_none_or(|old| !old.same_content(check)) || stored.instance.tags != wanted.instance.tags {
+                let index = current.map_or(Index::ABSENT, |old| old.index);
+                writes.push(Write::PutCheck(wanted.instance.clone(), Check { index, ..check.clone() }));
+            }
+        }
+        writes.extend(obsolete.into_iter().map(|check| Write::DeleteCheck(stored.instance.clone(), check)));
+        let ops: Vec<_> = writes.into_iter().map(|write| Op { shard: wanted.shard, write }).collect();
+        (!ops.is_empty()).then(|| Self { action: Action::Update, subject: wanted, before: Some(Box::new(stored)), ops })
+    }
+
+    pub fn id(&self) -> &CompactString {
+        &self.subject.instance.id
+    }
+
+    pub fn flips_health(&self) -> bool {
+        self.action == Action::Update
+            && self.before.as_ref().is_some_and(|before| before.is_passing() != self.subject.is_passing())
+    }
+
+    /// Whether the instance has to be given its `Ports` after the transaction.
+    pub fn needs_ports(&self) -> bool {
+        !self.subject.instance.ports.is_empty() && self.ops.iter().any(|op| matches!(op.write, Write::PutInstance(_)))
+    }
+
+    /// For the log. An update names the fields that change.
+    pub fn change(&self, node: &NodeName) -> Change {
+        let instance = &self.subject.instance;
+        let mut detail = format!("{} {}", instance.socket(), self.subject.health());
+        if self.before.is_some() {
+            let names: Vec<_> = self.fields(node).into_iter().map(|field| field.field).collect();
+            detail = format!("{detail} ({})", if names.is_empty() { "check".into() } else { names.join(", ") });
+        }
+        Change {
+            side: Side::Consul,
+            action: self.action,
+            name: instance.name.clone(),
+            id: instance.id.clone(),
+            detail,
+            fields: Vec::new(),
+        }
+    }
+
+    /// For a plan: every field that is set or changed.
+    pub fn fields(&self, node: &NodeName) -> Vec<Field> {
+        if self.action == Action::Remove {
+            return Vec::new();
+        }
+        let mut before = self.before.as_ref().map(|before| before.fields(node)).unwrap_or_default();
+        let after = self.subject.fields(node).into_iter();
+        let mut fields: Vec<_> =
+            after.map(|(field, to)| Field { from: before.remove(&field), to: Some(to), field }).collect();
+        fields.extend(before.into_iter().map(|(field, from)| Field { field, from: Some(from), to: None }));
+        fields.retain(|field| field.from != field.to);
+        fields
+    }
+}

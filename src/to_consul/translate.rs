@@ -1,0 +1,133 @@
+//! Turns one Service into the instances that it asks for under one name.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use compact_str::{CompactString, ToCompactString, format_compact};
+
+use super::{
+    addresses::{Findings, Search, Target},
+    annotations::{self, Annotations, PortChoice},
+    naming::Export,
+    ports::PortRule,
+    rules::Rules,
+};
+use crate::{
+    cluster::{ObjectKey, Pod, Service, Spec, Store},
+    consul::{Index, Instance, Meta, NAMESPACE_META, SOURCE_META},
+    report::Reason,
+    text,
+};
+
+const MAX_META_PAIRS: usize = 64;
+pub const POD_NAME_META: &str = "external-k8s-ref-name";
+
+/// An instance with its plain ID, before it has met those of other Services.
+pub struct Candidate<'a> {
+    pub instance: Instance,
+    pub key: &'a str,
+    pub ready: Option<bool>,
+    pub service: &'a ObjectKey,
+}
+
+/// consul-k8s's IDs, which is what lets us adopt its instances.
+pub fn instance_id(name: &str, key: &str) -> CompactString {
+    format_compact!("{name}-{:012x}", text::fingerprint(&[name, "-", key]))
+}
+
+pub fn translate<'a>(
+    key: &'a ObjectKey,
+    service: &'a Service,
+    export: &Export,
+    store: &'a Store,
+    rules: &'a Rules,
+) -> (Vec<Candidate<'a>>, Findings) {
+    let (Ok(spec), Some(origin)) = (&service.spec, export.origin) else {
+        return (Vec::new(), Findings { incomplete: true, ..Findings::default() });
+    };
+    let notes = Annotations(&service.annotations);
+    let mut mistakes = Vec::new();
+    let ports = PortRule { choice: port_choice(notes, spec, &mut mistakes), multiport: rules.multiport };
+    let mut search = Search { key, spec, store, rules, ports, findings: Findings::default() };
+    let targets = search.targets(origin);
+
+    let weights = notes.weights().map_err(|why| mistakes.push(why)).unwrap_or_default();
+    let tags: Arc<[_]> = [rules.tag.clone()].into_iter().chain(notes.tags()).collect();
+    let pod_pairs = targets.iter().filter_map(|target| target.pod).map(|pod| pod_meta(pod).count()).max();
+    let shared = service_meta(key, spec, notes, MAX_META_PAIRS - pod_pairs.unwrap_or(0), &mut mistakes);
+    let candidate = |target: Target<'a>| {
+        let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let meta = Meta::new(&shared.chain(target.pod.into_iter().flat_map(pod_meta)).collect());
+        let instance = Instance {
+            namespace: export.name.namespace.clone(),
+            id: instance_id(&export.spelling, target.key),
+            name: export.spelling.clone(),
+            address: target.address.into(),
+            port: target.ports.main,
+            ports: target.ports.all,
+            tags: tags.clone(),
+            meta,
+            weights,
+            index: Index::ABSENT,
+        };
+        Candidate { instance, key: target.key, ready: target.ready, service: key }
+    };
+    let candidates = targets.into_iter().map(candidate).collect();
+    search.findings.problems.extend(mistakes.into_iter().map(|why| (Reason::Invalid, why)));
+    (candidates, search.findings)
+}
+
+fn port_choice<'a>(notes: Annotations<'a>, spec: &Spec, mistakes: &mut Vec<String>) -> PortChoice<'a> {
+    let choice = notes.port().map_err(|why| mistakes.push(why)).unwrap_or(PortChoice::First);
+    match choice {
+        PortChoice::Named(_) | PortChoice::Number(_) if spec.ports.is_empty() => {
+            mistakes.push(format!("the annotation {} counts only on a Service with ports; add one", annotations::PORT));
+            return PortChoice::First;
+        }
+        PortChoice::Named(name) if !spec.ports.iter().any(|port| port.name.eq_ignore_ascii_case(name)) => mistakes
+            .push(format!(
+                "the annotation {} is `{}`, and no port has that name; correct it. The first Service port is used",
+                annotations::PORT,
+                text::excerpt(name, 60)
+            )),
+        _ => {}
+    }
+    choice
+}
+
+fn service_meta(
+    key: &ObjectKey,
+    spec: &Spec,
+    notes: Annotations,
+    room: usize,
+    mistakes: &mut Vec<String>,
+) -> BTreeMap<CompactString, CompactString> {
+    let mut meta =
+        BTreeMap::from([(SOURCE_META.0.into(), SOURCE_META.1.into()), (NAMESPACE_META.into(), key.namespace.clone())]);
+    let ports = spec.ports.iter().map(|port| (format_compact!("port-{}", port.name), port.port.to_compact_string()));
+    let annotated = notes.meta().filter_map(|pair| pair.map_err(|why| mistakes.push(why)).ok());
+    let mut dropped = Vec::new();
+    for (key, value) in ports.chain(annotated.map(|(key, value)| (key.into(), value.into()))) {
+        if meta.len() < room || meta.contains_key(&key) {
+            meta.insert(key, value);
+        } else {
+            dropped.push(key);
+        }
+    }
+    if !dropped.is_empty() {
+        let dropped = text::excerpt(&dropped.join(", "), 200);
+        mistakes
+            .push(format!("Consul takes {MAX_META_PAIRS} meta pairs, so these are left out: {dropped}; remove some"));
+    }
+    meta
+}
+
+fn pod_meta(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    let (kind, name) = pod.target.as_ref().map(|(kind, name)| (kind, name)).unzip();
+    let pairs = [
+        ("external-k8s-ref-kind", kind),
+        (POD_NAME_META, name),
+        ("external-k8s-node-name", pod.node.as_ref()),
+        ("external-k8s-topology-zone", pod.zone.as_ref()),
+    ];
+    pairs.into_iter().filter_map(|(key, value)| Some((key, value?.as_str())))
+}

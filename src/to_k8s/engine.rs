@@ -1,0 +1,321 @@
+//! The import loop: take in what changed on either side, plan those Services, write a few at a time.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use compact_str::CompactString;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use http::StatusCode;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Config,
+    plan::{Step, Verdict, hidden, plan, services_concerned},
+};
+use crate::{
+    catalog::{Absence, ListCache},
+    cluster::{Import, ObjectKey, Touched, WriteNamespace},
+    consul, kubeconfig,
+    report::{Board, Problem, Progress, Reason, Side},
+    retry::{Postponed, Repairs},
+};
+
+const CONCURRENT_WRITES: usize = 16;
+const FIGHT: &str =
+    "another writer keeps changing it, so repairs are slowed down. Two importers need two write namespaces";
+
+type Service = CompactString;
+
+/// When Consul changed, if that is why a Service is looked at.
+type Since = Option<Instant>;
+
+struct Doubtful {
+    service: Service,
+    import: Import,
+    names: Vec<CompactString>,
+    since: Since,
+}
+
+enum Done {
+    Write(Service, Step, Since, kube::Result<()>),
+    Inquiry(Vec<Doubtful>, Result<HashMap<CompactString, Absence>, consul::Error>),
+}
+
+struct Engine<'a> {
+    config: &'a Config,
+    namespace: &'a WriteNamespace,
+    cache: &'a ListCache,
+    progress: Progress,
+    /// Changes in Consul go before the backlog of a first load.
+    urgent: BTreeMap<Service, Since>,
+    backlog: BTreeMap<Service, Since>,
+    /// Imports whose removal waits for the next inquiry.
+    doubtful: Vec<Doubtful>,
+    inquiring: bool,
+    /// Imports whose Consul service is known to be gone.
+    gone: HashMap<Service, Import>,
+    /// Services with something under way, and whether they changed meanwhile.
+    busy: HashMap<Service, Option<Since>>,
+    under_way: FuturesUnordered<BoxFuture<'a, Done>>,
+    postponed: Postponed<Service>,
+    repairs: Repairs<Service>,
+    fights: HashSet<Service>,
+    /// ACL rules mind case, so names that Consul spelt otherwise than in lower case are remembered.
+    spellings: HashMap<Service, Vec<CompactString>>,
+}
+
+/// Imports until `stop`, which lets the writes in flight finish.
+pub async fn run(
+    config: &Config,
+    namespace: &WriteNamespace,
+    cache: &ListCache,
+    board: &Board,
+    stop: &CancellationToken,
+) {
+    let (in_kubernetes, in_consul) = (namespace.subscribe(), cache.subscribe());
+    let mut engine = Engine::new(config, namespace, cache, Progress::new(board, Side::Kubernetes));
+    if stop.run_until_cancelled(cache.load_patiently()).await.is_none() {
+        return;
+    }
+    in_consul.take();
+    let mut next_sweep = Instant::now();
+    while !stop.is_cancelled() {
+        for (name, at) in in_consul.take() {
+            engine.mark(config.rules.service_for(&name), Some(at));
+        }
+        for (touched, _) in in_kubernetes.take() {
+            match touched {
+                Touched::Object(key) => engine.mark(key.name, None),
+                Touched::Everything => next_sweep = Instant::now(),
+            }
+        }
+        if Instant::now() >= next_sweep {
+            next_sweep = Instant::now() + config.interval;
+            engine.mark_all();
+        }
+        engine.start_work();
+        let wake = engine.postponed.next_due().into_iter().fold(next_sweep, Instant::min);
+        tokio::select! {
+            Some(done) = engine.under_way.next() => engine.finish(done),
+            () = in_consul.arrival() => {}
+            () = in_kubernetes.arrival() => {}
+            () = sleep_until(wake.min(Instant::now() + Progress::HEARTBEAT)) => {}
+            () = stop.cancelled() => {}
+        }
+    }
+    while engine.under_way.len() > usize::from(engine.inquiring)
+        && let Some(done) = engine.under_way.next().await
+    {
+        engine.finish(done);
+    }
+}
+
+impl<'a> Engine<'a> {
+    fn new(config: &'a Config, namespace: &'a WriteNamespace, cache: &'a ListCache, progress: Progress) -> Self {
+        let (urgent, backlog, doubtful, inquiring, gone, busy, under_way, postponed, repairs, fights, spellings) =
+            Default::default();
+        Self {
+            config,
+            namespace,
+            cache,
+            progress,
+            urgent,
+            backlog,
+            doubtful,
+            inquiring,
+            gone,
+            busy,
+            under_way,
+            postponed,
+            repairs,
+            fights,
+            spellings,
+        }
+    }
+
+    fn mark(&mut self, service: Service, since: Since) {
+        if since.is_some() {
+            self.gone.remove(&service);
+        }
+        if let Some(changed) = self.busy.get_mut(&service) {
+            *changed = Some(changed.flatten().or(since));
+        } else if since.is_some() {
+            self.backlog.remove(&service);
+            self.urgent.entry(service).or_insert(since);
+        } else if !self.urgent.contains_key(&service) {
+            self.backlog.insert(service, None);
+        }
+    }
+
+    fn mark_all(&mut self) {
+        let going_on: HashSet<_> = self.repairs.fights().collect();
+        let mut services: Vec<_> = self.fights.extract_if(|service| !going_on.contains(service)).collect();
+        if let Some(list) = self.cache.list() {
+            let shelf = self.namespace.shelf();
+            services.extend(services_concerned(
+                &list,
+                shelf.objects().iter().map(|(key, occupant)| (&key.name, occupant)),
+                &self.config.rules,
+            ));
+        }
+        for service in services {
+            self.mark(service, None);
+        }
+    }
+
+    fn start_work(&mut self) {
+        for service in self.postponed.take_due() {
+            self.mark(service, None);
+        }
+        let current = self.namespace.shelf().is_current(&self.namespace.name);
+        while current
+            && self.under_way.len() < CONCURRENT_WRITES
+            && let Some((service, since)) = self.urgent.pop_first().or_else(|| self.backlog.pop_first())
+        {
+            self.look_at(service, since);
+        }
+        if !self.inquiring && !self.doubtful.is_empty() {
+            self.inquire();
+        }
+        let pending = self.urgent.len() + self.backlog.len() + self.busy.len() + self.postponed.waiting();
+        self.progress.came_round(pending);
+        if current && pending == 0 && self.cache.is_current() {
+            self.progress.in_step();
+        }
+    }
+
+    fn look_at(&mut self, service: Service, since: Since) {
+        let (rules, Some(list)) = (&self.config.rules, self.cache.list()) else { return };
+        let key = ObjectKey::new(&self.namespace.name, &service);
+        let verdict = plan(&service, self.namespace.shelf().objects().get(&key), &list, rules);
+        let listed = service.strip_prefix(&rules.prefix).and_then(|name| list.get(name));
+        match listed {
+            Some(spellings) if spellings.iter().any(|spelling| spelling.name.contains(char::is_uppercase)) => {
+                self.spellings
+                    .insert(service.clone(), spellings.iter().map(|spelling| spelling.name.clone()).collect());
+            }
+            None if matches!(verdict, Verdict::RemoveIfGone(..)) => {}
+            _ => drop(self.spellings.remove(&service)),
+        }
+        drop(list);
+
+        let gone = self.gone.remove(&service);
+        match verdict {
+            Verdict::Write(_) | Verdict::RemoveIfGone(..) if since.is_none() && self.postponed.is_waiting(&service) => {
+            }
+            Verdict::Write(step) => self.write(service, step, since),
+            Verdict::RemoveIfGone(import, _) if gone.as_ref() == Some(&import) => {
+                self.write(service, Step::Remove(import), since)
+            }
+            Verdict::RemoveIfGone(import, names) => {
+                self.busy.insert(service.clone(), None);
+                let names = self.spellings.get(&service).cloned().unwrap_or(names);
+                self.doubtful.push(Doubtful { service, import, names, since });
+            }
+            Verdict::InStep => self.settled(&service, None),
+            Verdict::Cannot(problem) => self.settled(&service, Some(problem)),
+        }
+    }
+
+    fn subject(&self, service: &str) -> String {
+        format!("Service {}/{service}", self.namespace.name)
+    }
+
+    fn settled(&mut self, service: &Service, problem: Option<Problem>) {
+        let fight = self.fights.contains(service).then(|| Problem::new(self.subject(service), Reason::Fight, FIGHT));
+        if fight.is_none() {
+            self.postponed.forget(service);
+        }
+        self.progress.set_problems(service, problem.into_iter().chain(fight));
+    }
+
+    fn write(&mut self, service: Service, step: Step, since: Since) {
+        self.busy.insert(service.clone(), None);
+        let namespace = self.namespace;
+        let write = async move {
+            let outcome = match &step {
+                Step::Create { target } => namespace.create(&service, target).await,
+                Step::Retarget { import, target } => namespace.retarget(&service, import, target).await,
+                Step::Remove(import) => namespace.delete(&service, import).await,
+            };
+            Done::Write(service, step, since, outcome)
+        };
+        self.under_way.push(write.boxed());
+    }
+
+    /// One inquiry answers for all that wait, since each ends in a read of the whole list.
+    fn inquire(&mut self) {
+        let (doubtful, cache) = (std::mem::take(&mut self.doubtful), self.cache);
+        self.inquiring = true;
+        let inquiry = async move {
+            let names: Vec<_> = doubtful.iter().flat_map(|doubt| doubt.names.iter().cloned()).collect();
+            Done::Inquiry(doubtful, cache.explain_absence(&names).await)
+        };
+        self.under_way.push(inquiry.boxed());
+    }
+
+    /// Frees the Service for new work, and returns whether Consul changed it meanwhile.
+    fn release(&mut self, service: &Service) -> bool {
+        let Some(since) = self.busy.remove(service).flatten() else { return false };
+        self.mark(service.clone(), since);
+        since.is_some()
+    }
+
+    fn finish(&mut self, done: Done) {
+        match done {
+            Done::Write(service, step, since, outcome) => self.finish_write(&service, &step, since, outcome),
+            Done::Inquiry(doubtful, answers) => {
+                self.inquiring = false;
+                for doubt in doubtful {
+                    self.finish_inquiry(doubt, answers.as_ref());
+                }
+            }
+        }
+    }
+
+    fn finish_write(&mut self, service: &Service, step: &Step, since: Since, outcome: kube::Result<()>) {
+        self.release(service);
+        let Err(error) = outcome else {
+            self.progress.changed(step.change(service, &self.config.rules));
+            match since {
+                Some(at) => self.progress.crossed(at),
+                None if self.repairs.record(service.clone()) => {
+                    self.fights.insert(service.clone());
+                    self.postponed.postpone(service.clone());
+                }
+                None => {}
+            }
+            return self.settled(service, None);
+        };
+        self.postponed.postpone(service.clone());
+        let status = kubeconfig::status(&error);
+        let is_create = matches!(step, Step::Create { .. });
+        // Our copy was out of date, and the watch is about to say so.
+        if status == Some(StatusCode::CONFLICT) || status == Some(StatusCode::NOT_FOUND) && !is_create {
+            return;
+        }
+        self.progress.failed(step.action());
+        if status.is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
+            || self.postponed.is_persistent(service)
+        {
+            let message = format!("Kubernetes refuses to {} it: {}", step.action().word(), kubeconfig::explain(&error));
+            self.progress.set_problems(service, [Problem::new(self.subject(service), Reason::Refused, message)]);
+        }
+    }
+
+    fn finish_inquiry(&mut self, doubt: Doubtful, answers: Result<&HashMap<CompactString, Absence>, &consul::Error>) {
+        let Doubtful { service, import, names, since } = doubt;
+        if self.release(&service) {
+            return;
+        }
+        match answers.map(|answers| Absence::of_all(&names, answers)) {
+            Ok(Absence::Gone) => {
+                self.mark(service.clone(), since);
+                self.gone.insert(service, import);
+            }
+            Ok(Absence::Hidden) => self.settled(&service, Some(hidden(&service, &self.config.rules))),
+            // The watch reports an outage, and brings back a name that is back.
+            Ok(Absence::Refuted) | Err(_) => self.postponed.postpone(service),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Imports Consul services as ExternalName Services.
+
+mod engine;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod translate;
+
+use std::time::Duration;
+
+pub use engine::run;
+pub use plan::{Step, Verdict, hidden, plan, services_concerned};
+pub use translate::{Rules, Wish, translate};
+
+#[derive(Clone)]
+pub struct Config {
+    pub rules: Rules,
+    /// How often an import that can't be told to be gone is looked at again.
+    pub interval: Duration,
+}
