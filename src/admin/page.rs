@@ -1,0 +1,75 @@
+//! The status as one self-contained page. All text goes through `escape`.
+
+use super::status::Status;
+use crate::text;
+
+const SHOWN_PROBLEMS: usize = 200;
+
+fn escape(text: &str) -> String {
+    text::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn element(name: &str, text: &str) -> String {
+    format!("<{name}>{}</{name}>", escape(text))
+}
+
+fn section<const N: usize>(title: &str, heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let row = |cells: String| format!("<tr>{cells}</tr>\n");
+    let body: String = rows.map(|cells| row(cells.map(|cell| element("td", &cell)).concat())).collect();
+    if body.is_empty() {
+        return element("h2", title) + "<p>None.</p>\n";
+    }
+    format!("{}<table>{}{body}</table>\n", element("h2", title), row(heads.map(|head| element("th", head)).concat()))
+}
+
+pub fn render(status: &Status) -> String {
+    let role = match (&status.leader.holder, status.leader.leading) {
+        (None, true) => "This replica writes, without an election.".to_owned(),
+        (Some(holder), true) => format!("This replica leads, as {holder}."),
+        (Some(holder), false) => format!("This replica stands by. The last leader it saw is {holder}."),
+        (None, false) => "No leader is known yet.".to_owned(),
+    };
+    let counts = format!(
+        "{} watched, {} exported, {}.",
+        text::count(status.counts.services, "Service"),
+        text::count(status.counts.instances, "instance"),
+        text::count(status.counts.imports, "import"),
+    );
+    let servers = status.servers.iter().map(|server| {
+        let name = server.name.clone().unwrap_or_default();
+        [
+            server.address.to_string(),
+            name,
+            server.source.word().into(),
+            server.state.word().into(),
+            server.detail.clone(),
+        ]
+    });
+    let problems = status
+        .problems
+        .iter()
+        .take(SHOWN_PROBLEMS)
+        .map(|p| [p.subject.clone(), p.reason.word().into(), p.message.clone()]);
+    let changes = status.changes.iter().map(|recent| {
+        let (time, change) = (recent.at.strftime("%F %T").to_string(), &recent.change);
+        [time, change.side.word().into(), change.action.word().into(), change.id.to_string(), change.detail.clone()]
+    });
+    let (class, readiness) = if status.ready { ("good", "Ready.") } else { ("bad", "Not ready.") };
+    [
+        format!(
+            "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
+             <meta http-equiv=refresh content=10><title>catalog-sync</title><style>{}</style>\n\
+             <h1>catalog-sync <small>{}</small></h1>\n<p><b class={class}>{readiness}</b> {}</p>\n",
+            include_str!("page.css"),
+            status.version,
+            escape(&role),
+        ),
+        status.missing.iter().map(|what| element("p", what)).collect(),
+        element("p", &counts),
+        section(&format!("Problems ({})", status.problems.len()), ["Subject", "Reason", "Message"], problems),
+        section("Consul servers", ["Address", "Name", "Source", "State", "Detail"], servers),
+        element("p", &format!("gRPC: {}.", status.grpc)),
+        section("Latest changes", ["Time (UTC)", "Written to", "Action", "Object", "Detail"], changes),
+    ]
+    .concat()
+}

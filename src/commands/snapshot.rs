@@ -1,0 +1,124 @@
+//! Reads both sides once, and runs the daemon's own planning over them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use compact_str::CompactString;
+
+use super::{Context, terminal::progress};
+use crate::{
+    catalog::{Absence, ListCache, NodeCache},
+    cluster::{Exportable, NodeLookup, Occupant, Sight, Watcher, WriteNamespace},
+    consul::{ServiceList, ServiceName},
+    failure::Failure,
+    report::{Change, Problem},
+    to_consul::{self, Feeds, Plan, World},
+    to_k8s::{self, Step, Verdict},
+};
+
+pub struct Exports<'a> {
+    pub config: &'a to_consul::Config,
+    pub cluster: Arc<Exportable>,
+    pub cache: Arc<NodeCache>,
+    pub feeds: Feeds,
+    pub owner: Option<String>,
+    /// Those that belong to no name.
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Exports<'a> {
+    pub async fn read(context: &Context, config: &'a to_consul::Config, watcher: &Watcher) -> Result<Self, Failure> {
+        let (cluster, cache) =
+            (Exportable::new(watcher.clone(), config.selection.clone()), NodeCache::new(context.consul.clone()));
+        let (watching, interval) = (cluster.clone(), config.interval);
+        tokio::spawn(async move { watching.watch(interval).await });
+        progress("Reading the instances in Consul");
+        cache.load().await?;
+        progress("Reading the Services in Kubernetes");
+        cluster.until(|store| store.sights().all(|sight| *sight != Sight::Awaited)).await;
+        if let Some(Sight::Lost(why)) = cluster.store().sights().find(|sight| matches!(sight, Sight::Lost(_))) {
+            return Err(Failure::Other(format!("Kubernetes: {why}")));
+        }
+        let owner = config.owner.resolve(watcher).await?;
+        let mut exports = Self { config, cluster, cache, feeds: Feeds::default(), owner, problems: Vec::new() };
+
+        // A first pass shows which Nodes matter.
+        exports.find_feeds();
+        let nodes: BTreeSet<_> = exports.names().iter().flat_map(|name| exports.plan(name).nodes).collect();
+        progress("Reading the Nodes in Kubernetes");
+        exports.cluster.want_nodes(nodes.iter().cloned());
+        exports.cluster.until(|store| nodes.iter().all(|node| !matches!(store.node(node), NodeLookup::Awaited))).await;
+        exports.find_feeds();
+        Ok(exports)
+    }
+
+    fn find_feeds(&mut self) {
+        let store = self.cluster.store();
+        let services = self.feeds.known_services(&store);
+        self.problems =
+            services.iter().flat_map(|key| self.feeds.update(key, &store, &self.config.rules).problems).collect();
+    }
+
+    pub fn names(&self) -> BTreeSet<ServiceName> {
+        self.feeds.names().chain(self.cache.nodes().names()).cloned().collect()
+    }
+
+    pub fn plan(&self, name: &ServiceName) -> Plan {
+        to_consul::plan(
+            name,
+            World { store: &self.cluster.store(), feeds: &self.feeds, rules: &self.config.rules },
+            &self.cache.nodes(),
+        )
+    }
+
+    pub fn change(&self, step: &to_consul::Step) -> Change {
+        let node = &self.config.rules.node;
+        Change { fields: step.fields(node), ..step.change(node) }
+    }
+}
+
+pub struct Imports<'a> {
+    pub rules: &'a to_k8s::Rules,
+    pub list: ServiceList,
+    pub occupants: BTreeMap<CompactString, Occupant>,
+    cache: Arc<ListCache>,
+}
+
+impl<'a> Imports<'a> {
+    pub async fn read(context: &Context, rules: &'a to_k8s::Rules, watcher: &Watcher) -> Result<Self, Failure> {
+        progress("Reading the imports");
+        let cache = ListCache::new(context.consul.clone(), &rules.own_tag, &context.board);
+        cache.load().await?;
+        let list = cache.list().map(|list| list.clone()).unwrap_or_default();
+        let occupants = WriteNamespace::new(watcher.clone(), &rules.namespace).list().await?.into_iter().collect();
+        Ok(Self { rules, list, occupants, cache })
+    }
+
+    pub fn services(&self) -> BTreeSet<CompactString> {
+        to_k8s::services_concerned(&self.list, self.occupants.iter(), self.rules)
+    }
+
+    pub async fn plan(&self, services: BTreeSet<CompactString>) -> Result<(Vec<Change>, Vec<Problem>), Failure> {
+        let (mut changes, mut problems, mut doubtful) = (Vec::new(), Vec::new(), Vec::new());
+        for service in services {
+            match to_k8s::plan(&service, self.occupants.get(&service), &self.list, self.rules) {
+                Verdict::InStep => {}
+                Verdict::Write(step) => changes.push(step.change(&service, self.rules)),
+                Verdict::Cannot(problem) => problems.push(problem),
+                Verdict::RemoveIfGone(import, names) => doubtful.push((service, import, names)),
+            }
+        }
+        let names: Vec<_> = doubtful.iter().flat_map(|(_, _, names)| names.iter().cloned()).collect();
+        let answers = self.cache.explain_absence(&names).await?;
+        for (service, import, names) in doubtful {
+            match Absence::of_all(&names, &answers) {
+                Absence::Gone => changes.push(Step::Remove(import).change(&service, self.rules)),
+                Absence::Hidden => problems.push(to_k8s::hidden(&service, self.rules)),
+                Absence::Refuted => {}
+            }
+        }
+        Ok((changes, problems))
+    }
+}
