@@ -10,10 +10,7 @@ use crate::{Folder, Launch, Process, free_port, loopback, program};
 /// doesn't answer.
 pub fn lookup(port: u16, name: &str) -> Option<Vec<String>> {
     let mut question = Message::query();
-    question.add_query(Query::query(
-        Name::from_ascii(name).expect("a DNS name"),
-        RecordType::A,
-    ));
+    question.add_query(Query::query(Name::from_ascii(name).expect("a DNS name"), RecordType::A));
     let socket = UdpSocket::bind(loopback(0)).ok()?;
     socket.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
     socket.connect(loopback(port)).ok()?;
@@ -21,10 +18,7 @@ pub fn lookup(port: u16, name: &str) -> Option<Vec<String>> {
     let mut datagram = [0; 4096];
     let length = socket.recv(&mut datagram).ok()?;
     let answer = Message::from_vec(&datagram[..length]).ok()?;
-    let addresses = answer
-        .answers
-        .iter()
-        .filter_map(|record| record.data.ip_addr());
+    let addresses = answer.answers.iter().filter_map(|record| record.data.ip_addr());
     let mut addresses: Vec<_> = addresses.map(|address| address.to_string()).collect();
     addresses.sort();
     Some(addresses)
@@ -55,19 +49,10 @@ impl CoreDns {
 
     fn launch(folder: Folder, zone: &str, plugins: &str) -> Self {
         let port = free_port();
-        let corefile = folder.write(
-            "Corefile",
-            format!("{zone}:{port} {{\nbind 127.0.0.1\n{plugins}\n}}\n"),
-        );
-        let mut process = Launch::new(program("coredns"))
-            .args(["-conf", &corefile])
-            .spawn();
+        let corefile = folder.write("Corefile", format!("{zone}:{port} {{\nbind 127.0.0.1\n{plugins}\n}}\n"));
+        let mut process = Launch::new(program("coredns")).args(["-conf", &corefile]).spawn();
         process.wait_until("CoreDNS answers", || lookup(port, "ready.test.").is_some());
-        Self {
-            port,
-            process,
-            folder,
-        }
+        Self { port, process, folder }
     }
 
     /// `hosts` is in the format of `/etc/hosts`.
@@ -78,9 +63,6 @@ impl CoreDns {
     /// The path of a `resolv.conf` like a pod's, with this server and these search domains.
     pub fn resolv_conf(&self, search: &str) -> String {
         let server = loopback(self.port);
-        self.folder.write(
-            "resolv.conf",
-            format!("nameserver {server}\nsearch {search}\noptions ndots:5\n"),
-        )
+        self.folder.write("resolv.conf", format!("nameserver {server}\nsearch {search}\noptions ndots:5\n"))
     }
 }

@@ -28,11 +28,7 @@ pub struct Reply {
 
 impl Reply {
     pub(crate) fn new(status: u16, body: impl Into<String>) -> Self {
-        Self {
-            status,
-            headers: HeaderMap::new(),
-            body: body.into(),
-        }
+        Self { status, headers: HeaderMap::new(), body: body.into() }
     }
 
     /// Changes the JSON of a successful reply.
@@ -82,12 +78,7 @@ impl Http {
             .max_idle_connections(32)
             .max_idle_connections_per_host(32)
             .tls_config(tls);
-        Self {
-            agent: config.build().into(),
-            base,
-            headers: Vec::new(),
-            patience: Duration::ZERO,
-        }
+        Self { agent: config.build().into(), base, headers: Vec::new(), patience: Duration::ZERO }
     }
 
     /// A client that sends this header, in place of an earlier one of that name.
@@ -99,18 +90,12 @@ impl Http {
     }
 
     pub(crate) fn without_headers(&self) -> Self {
-        Self {
-            headers: Vec::new(),
-            ..self.clone()
-        }
+        Self { headers: Vec::new(), ..self.clone() }
     }
 
     /// Makes `call` sit out a server error, such as an election.
     pub(crate) fn patient(self) -> Self {
-        Self {
-            patience: DEADLINE,
-            ..self
-        }
+        Self { patience: DEADLINE, ..self }
     }
 
     pub fn base(&self) -> &str {
@@ -119,17 +104,11 @@ impl Http {
 
     /// One attempt, whatever its status. A `PATCH` is a JSON merge patch.
     pub fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Reply, Error> {
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", self.base));
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        let format = if method == "PATCH" {
-            "merge-patch+json"
-        } else {
-            "json"
-        };
+        let format = if method == "PATCH" { "merge-patch+json" } else { "json" };
         let reply = match body {
             Some(body) => {
                 let request = request.header("Content-Type", format!("application/{format}"));
@@ -139,11 +118,7 @@ impl Http {
         };
         let (head, body) = reply.into_parts();
         let body = body.into_with_config().read_to_string()?;
-        Ok(Reply {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            body,
-        })
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     /// The status of a `GET`, or `None` when nothing answers.
@@ -153,12 +128,7 @@ impl Http {
 
     /// The body of a successful `GET`.
     pub fn try_get(&self, path: &str) -> Option<Value> {
-        Some(
-            self.send("GET", path, None)
-                .ok()
-                .filter(Reply::is_success)?
-                .json(),
-        )
+        Some(self.send("GET", path, None).ok().filter(Reply::is_success)?.json())
     }
 
     /// Sends a request that has to succeed.

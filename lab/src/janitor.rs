@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-const SWEEP: &str =
-    r#"read -r _; kill -KILL "-$1"; [ -n "$LAB_KEEP" ] || rm -rf "$2" || rm -rf "$2""#;
+const SWEEP: &str = r#"read -r _; kill -KILL "-$1"; [ -n "$LAB_KEEP" ] || rm -rf "$2" || rm -rf "$2""#;
 
 struct Janitor {
     root: PathBuf,
@@ -21,16 +20,9 @@ static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
     let root = tempfile::Builder::new().prefix("lab-").tempdir();
     let root = root.expect("a temporary folder").keep();
     let group_leader = wait_on_pipe(&mut Command::new("cat"));
-    let sweeper = wait_on_pipe(
-        Command::new("sh")
-            .args(["-c", SWEEP, "lab-janitor", &group_leader.id().to_string()])
-            .arg(&root),
-    );
-    Janitor {
-        root,
-        group_leader,
-        _sweeper: sweeper,
-    }
+    let sweeper =
+        wait_on_pipe(Command::new("sh").args(["-c", SWEEP, "lab-janitor", &group_leader.id().to_string()]).arg(&root));
+    Janitor { root, group_leader, _sweeper: sweeper }
 });
 
 fn wait_on_pipe(command: &mut Command) -> Child {

@@ -17,11 +17,7 @@ pub trait Manifest: Sized {
 
     /// A key without a prefix gets `consul.hashicorp.com/`.
     fn annotate(self, key: &str, value: &str) -> Self {
-        let prefix = if key.contains('/') {
-            ""
-        } else {
-            "consul.hashicorp.com/"
-        };
+        let prefix = if key.contains('/') { "" } else { "consul.hashicorp.com/" };
         self.with(&json!({"metadata": {"annotations": {format!("{prefix}{key}"): value}}}))
     }
 
@@ -65,11 +61,8 @@ pub fn namespace(name: &str) -> Value {
 
 /// `addresses` are pairs such as `("InternalIP", "192.0.2.1")`.
 pub fn node(name: &str, addresses: &[(&str, &str)]) -> Value {
-    let addresses = addresses
-        .iter()
-        .map(|(kind, address)| json!({"type": kind, "address": address}));
-    object("v1", "Node", "", name)
-        .with(&json!({"status": {"addresses": addresses.collect::<Value>()}}))
+    let addresses = addresses.iter().map(|(kind, address)| json!({"type": kind, "address": address}));
+    object("v1", "Node", "", name).with(&json!({"status": {"addresses": addresses.collect::<Value>()}}))
 }
 
 /// A `ClusterIP` Service whose port `http` leads from 80 to 8080.
@@ -111,10 +104,7 @@ pub fn slice(namespace: &str, service: &str, endpoints: &[Value]) -> Value {
 
 /// A [`slice`] of ready pods.
 pub fn ready_slice(namespace: &str, service: &str, addresses: &[&str]) -> Value {
-    let endpoints: Vec<_> = addresses
-        .iter()
-        .map(|address| endpoint(address, true))
-        .collect();
+    let endpoints: Vec<_> = addresses.iter().map(|address| endpoint(address, true)).collect();
     slice(namespace, service, &endpoints)
 }
 
@@ -134,9 +124,7 @@ pub fn pod(namespace: &str, name: &str, address: &str) -> Value {
             "terminationGracePeriodSeconds": 0,
             "containers": [{"name": "app", "image": "app"}],
         }))
-        .with(
-            &json!({"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}}),
-        )
+        .with(&json!({"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}}))
         .with(&pod_readiness(true))
 }
 

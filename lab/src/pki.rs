@@ -42,10 +42,7 @@ impl Authority {
         let mut params = CertificateParams::new(alternatives).expect("valid names");
         params.distinguished_name.push(DnType::CommonName, names[0]);
         let key = new_key();
-        let cert_pem = params
-            .signed_by(&key, &self.issuer)
-            .expect("a certificate")
-            .pem();
+        let cert_pem = params.signed_by(&key, &self.issuer).expect("a certificate").pem();
         let key_pem = key.serialize_pem();
         let stem = fastrand::u64(..);
         Identity {
@@ -64,12 +61,5 @@ pub(crate) fn new_key() -> KeyPair {
 /// A random UUID, as Consul wants its tokens.
 pub(crate) fn new_secret() -> String {
     let hex = format!("{:032x}", fastrand::u128(..));
-    [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ]
-    .join("-")
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

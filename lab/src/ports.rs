@@ -16,10 +16,7 @@ struct Claims {
     unused: Range<u16>,
 }
 
-static CLAIMS: Mutex<Claims> = Mutex::new(Claims {
-    locks: Vec::new(),
-    unused: 0..0,
-});
+static CLAIMS: Mutex<Claims> = Mutex::new(Claims { locks: Vec::new(), unused: 0..0 });
 
 pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()

@@ -20,14 +20,8 @@ const RUN_LIMIT: Duration = Duration::from_mins(3);
 /// The path of an installed server or tool.
 pub fn program(name: &str) -> PathBuf {
     let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(".lab/bin");
-    let path = env::var_os("LAB_BIN")
-        .map_or_else(installed, PathBuf::from)
-        .join(name);
-    assert!(
-        path.exists(),
-        "{} is missing: run scripts/install-tools",
-        path.display()
-    );
+    let path = env::var_os("LAB_BIN").map_or_else(installed, PathBuf::from).join(name);
+    assert!(path.exists(), "{} is missing: run scripts/install-tools", path.display());
     path
 }
 
@@ -43,12 +37,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self {
-            program: program.into(),
-            args: Vec::new(),
-            env: BTreeMap::new(),
-            input: String::new(),
-        }
+        Self { program: program.into(), args: Vec::new(), env: BTreeMap::new(), input: String::new() }
     }
 
     pub fn arg(mut self, arg: impl Into<String>) -> Self {
@@ -57,8 +46,7 @@ impl Launch {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.args
-            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -82,20 +70,11 @@ impl Launch {
     pub fn run(self) -> Output {
         let mut process = Process::new(self, "stdout");
         let status = process.wait_within(RUN_LIMIT);
-        Output {
-            code: status.code(),
-            stdout: process.read("stdout"),
-            stderr: process.log(),
-        }
+        Output { code: status.code(), stdout: process.read("stdout"), stderr: process.log() }
     }
 
     fn start(&self, home: &Folder, stdout: &str) -> Child {
-        let append = |name| {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(home.file(name))
-        };
+        let append = |name| File::options().create(true).append(true).open(home.file(name));
         Command::new(&self.program)
             .args(&self.args)
             .env_clear()
@@ -124,13 +103,7 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn success(self) -> Self {
-        assert_eq!(
-            self.code,
-            Some(0),
-            "stdout:\n{}\nstderr:\n{}",
-            self.stdout,
-            self.stderr
-        );
+        assert_eq!(self.code, Some(0), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
         self
     }
 
@@ -152,18 +125,8 @@ pub struct Process {
 
 impl Process {
     fn new(launch: Launch, stdout: &str) -> Self {
-        let home = Folder::new(
-            &launch
-                .program
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy(),
-        );
-        Self {
-            child: launch.start(&home, stdout),
-            launch,
-            home,
-        }
+        let home = Folder::new(&launch.program.file_name().unwrap_or_default().to_string_lossy());
+        Self { child: launch.start(&home, stdout), launch, home }
     }
 
     pub fn id(&self) -> u32 {
@@ -209,12 +172,7 @@ impl Process {
     #[track_caller]
     fn wait_within(&mut self, limit: Duration) -> ExitStatus {
         let ended = poll(limit, || !self.is_running()).is_some();
-        assert!(
-            ended,
-            "{} did not exit:\n{}",
-            self.launch.program.display(),
-            self.tail(20)
-        );
+        assert!(ended, "{} did not exit:\n{}", self.launch.program.display(), self.tail(20));
         self.child.wait().expect("our own child")
     }
 
@@ -228,11 +186,7 @@ impl Process {
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut() -> bool) {
         let settled = poll(DEADLINE * 3, || !self.is_running() || holds()).is_some();
-        assert!(
-            settled && self.is_running(),
-            "never true: {what}\n{}",
-            self.tail(20)
-        );
+        assert!(settled && self.is_running(), "never true: {what}\n{}", self.tail(20));
     }
 
     pub fn log(&self) -> String {
@@ -258,39 +212,24 @@ impl Process {
         let stat = self.proc_file("stat");
         let (_, after_name) = stat.rsplit_once(')').expect("a process name");
         let ticks = after_name.split_whitespace().skip(11).take(2);
-        CLOCK_TICK
-            * ticks
-                .map(|count| count.parse::<u32>().expect("a number"))
-                .sum::<u32>()
+        CLOCK_TICK * ticks.map(|count| count.parse::<u32>().expect("a number")).sum::<u32>()
     }
 
     pub fn open_files(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.id()))
-            .expect("a running process")
-            .count()
+        fs::read_dir(format!("/proc/{}/fd", self.id())).expect("a running process").count()
     }
 
     /// The IDs of its own children, unreaped ones included.
     pub fn children(&self) -> Vec<String> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("a running process");
-        let lists = threads
-            .flatten()
-            .flat_map(|task| fs::read_to_string(task.path().join("children")));
-        lists
-            .collect::<String>()
-            .split_whitespace()
-            .map(str::to_owned)
-            .collect()
+        let lists = threads.flatten().flat_map(|task| fs::read_to_string(task.path().join("children")));
+        lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
     }
 
     fn status_kib(&self, key: &str) -> u64 {
         let status = self.proc_file("status");
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
-        value
-            .and_then(|kib| kib.parse().ok())
-            .expect("a running process")
+        let value = status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+        value.and_then(|kib| kib.parse().ok()).expect("a running process")
     }
 
     fn proc_file(&self, name: &str) -> String {

@@ -26,14 +26,10 @@ impl Product {
 
     /// Points `binary` at a cluster and at the first Consul server, with TLS if that has it.
     pub fn new(binary: impl Into<PathBuf>, kubeconfig: &str, consul: &Consul) -> Self {
-        let product = Self {
-            binary: binary.into(),
-            flags: Vec::new(),
-            env: Vec::new(),
-        }
-        .kubeconfig(kubeconfig)
-        .addresses(Consul::host(0))
-        .env("CONSUL_GRPC_PORT", consul.ports.grpc);
+        let product = Self { binary: binary.into(), flags: Vec::new(), env: Vec::new() }
+            .kubeconfig(kubeconfig)
+            .addresses(Consul::host(0))
+            .env("CONSUL_GRPC_PORT", consul.ports.grpc);
         if consul.options.tls == ConsulTls::Off {
             return product.env("CONSUL_HTTP_PORT", consul.ports.http);
         }
@@ -66,8 +62,7 @@ impl Product {
     }
 
     pub fn kubeconfig(self, path: &str) -> Self {
-        self.without("-kubeconfig=")
-            .flag(format!("-kubeconfig={path}"))
+        self.without("-kubeconfig=").flag(format!("-kubeconfig={path}"))
     }
 
     pub fn addresses(self, addresses: impl Display) -> Self {
@@ -76,8 +71,7 @@ impl Product {
 
     /// Sends HTTP to this port, such as a proxy's, and gRPC to a closed one.
     pub fn through(self, http_port: u16) -> Self {
-        self.env("CONSUL_HTTP_PORT", http_port)
-            .env("CONSUL_GRPC_PORT", free_port())
+        self.env("CONSUL_HTTP_PORT", http_port).env("CONSUL_GRPC_PORT", free_port())
     }
 
     pub fn token(self, secret: &str) -> Self {
@@ -87,11 +81,7 @@ impl Product {
     /// Starts `sync-catalog`, without waiting for anything.
     pub fn start(&self) -> Daemon {
         let ports = [free_port(), free_port()];
-        Daemon::new(
-            self.launch(&["sync-catalog"], ports).spawn(),
-            ports[0],
-            ports[1],
-        )
+        Daemon::new(self.launch(&["sync-catalog"], ports).spawn(), ports[0], ports[1])
     }
 
     #[track_caller]
@@ -117,9 +107,7 @@ impl Product {
             .arg(format!("-metrics-port={metrics}"))
             .args(&self.flags)
             .args(&command[1..]);
-        self.env
-            .iter()
-            .fold(launch, |launch, (name, value)| launch.env(name, value))
+        self.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value))
     }
 }
 
@@ -132,13 +120,8 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(process: Process, admin_port: u16, metrics_port: u16) -> Self {
-        let [admin, metrics] =
-            [admin_port, metrics_port].map(|port| Http::new(format!("http://127.0.0.1:{port}")));
-        Self {
-            process,
-            admin,
-            metrics,
-        }
+        let [admin, metrics] = [admin_port, metrics_port].map(|port| Http::new(format!("http://127.0.0.1:{port}")));
+        Self { process, admin, metrics }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -147,18 +130,14 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_ready(&mut self) {
-        eventually("the daemon is ready", || {
-            !self.process.is_running() || self.is_ready()
-        });
+        eventually("the daemon is ready", || !self.process.is_running() || self.is_ready());
         assert!(self.process.is_running(), "the daemon has exited");
     }
 
     /// Waits until the log holds `phrase`.
     #[track_caller]
     pub fn wait_for_log(&self, phrase: &str) {
-        eventually(&format!("the log says {phrase:?}"), || {
-            self.log().contains(phrase)
-        });
+        eventually(&format!("the log says {phrase:?}"), || self.log().contains(phrase));
     }
 
     /// The status page as JSON, or `null` while the admin port is closed.
@@ -169,40 +148,22 @@ impl Daemon {
     /// The current problems with this reason, each as `subject: message`.
     pub fn problems(&self, reason: &str) -> Vec<String> {
         let status = self.status();
-        let found = items(&status["problems"])
-            .iter()
-            .filter(|problem| problem["reason"] == reason);
-        found
-            .map(|problem| {
-                format!(
-                    "{}: {}",
-                    text(&problem["subject"]),
-                    text(&problem["message"])
-                )
-            })
-            .collect()
+        let found = items(&status["problems"]).iter().filter(|problem| problem["reason"] == reason);
+        found.map(|problem| format!("{}: {}", text(&problem["subject"]), text(&problem["message"]))).collect()
     }
 
     #[track_caller]
     pub fn wait_for_problem(&self, reason: &str, phrase: &str) {
-        eventually(
-            &format!("a problem of the kind {reason:?} mentions {phrase:?}"),
-            || {
-                self.problems(reason)
-                    .iter()
-                    .any(|problem| problem.contains(phrase))
-            },
-        );
+        eventually(&format!("a problem of the kind {reason:?} mentions {phrase:?}"), || {
+            self.problems(reason).iter().any(|problem| problem.contains(phrase))
+        });
     }
 
     /// The hosts of the Consul servers that it takes for healthy, sorted.
     pub fn healthy_servers(&self) -> Vec<String> {
         let status = self.status();
-        let healthy = items(&status["servers"])
-            .iter()
-            .filter(|server| server["state"] == "healthy");
-        let hosts = healthy
-            .filter_map(|server| Some(text(&server["address"]).rsplit_once(':')?.0.to_owned()));
+        let healthy = items(&status["servers"]).iter().filter(|server| server["state"] == "healthy");
+        let hosts = healthy.filter_map(|server| Some(text(&server["address"]).rsplit_once(':')?.0.to_owned()));
         let mut hosts: Vec<_> = hosts.collect();
         hosts.sort();
         hosts
@@ -215,8 +176,7 @@ impl Daemon {
     /// The value of one series, such as `catalog_sync_objects{kind="imports"}`.
     pub fn metric(&self, series: &str) -> Option<f64> {
         let page = self.metrics.send("GET", "/metrics", None).ok()?.body;
-        page.lines()
-            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+        page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 }
 

@@ -13,28 +13,16 @@ const PODS_NAME: &str = "catalog-sync/pods-name";
 fn the_annotation_chooses_among_a_load_balancers_addresses() {
     let scene = Scene::new();
     let node = scene.add_node("a", &[("ExternalIP", "203.0.113.1")]);
-    let service = scene
-        .service("web")
-        .spec(&json!({"type": "LoadBalancer"}))
-        .balanced_at(&["203.0.113.9"]);
+    let service = scene.service("web").spec(&json!({"type": "LoadBalancer"})).balanced_at(&["203.0.113.9"]);
     let spec = scene.add_service(&service, &[])["spec"].clone();
-    scene.set_endpoints(
-        "web",
-        &[manifest::endpoint("198.18.0.1", true).with(&json!({"nodeName": node}))],
-    );
+    scene.set_endpoints("web", &[manifest::endpoint("198.18.0.1", true).with(&json!({"nodeName": node}))]);
     let _daemon = scene.start(&["-sync-lb-services-endpoints"]);
     scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
 
     let choices = [
         ("balancer", "web 203.0.113.9:80".to_owned()),
-        (
-            "nodes",
-            format!("web 203.0.113.1:{} passing", spec["ports"][0]["nodePort"]),
-        ),
-        (
-            "cluster-ip",
-            format!("web {}:80 passing", text(&spec["clusterIP"])),
-        ),
+        ("nodes", format!("web 203.0.113.1:{} passing", spec["ports"][0]["nodePort"])),
+        ("cluster-ip", format!("web {}:80 passing", text(&spec["clusterIP"]))),
         ("pods", "web 198.18.0.1:8080 passing".to_owned()),
     ];
     for (choice, export) in choices {
@@ -49,40 +37,24 @@ fn a_cluster_ip_passes_while_any_pod_is_ready() {
     let service = scene.add_service(&scene.service("web").annotate(ADDRESS, "cluster-ip"), &[]);
     let _daemon = scene.start(&["-sync-clusterip-services=false"]);
     for (second_is_ready, health) in [(true, "passing"), (false, "critical")] {
-        scene.set_pods(
-            "web",
-            &[("198.18.0.1", false), ("198.18.0.2", second_is_ready)],
-        );
-        scene.expect_exports(&[&format!(
-            "web {}:80 {health}",
-            text(&service["spec"]["clusterIP"])
-        )]);
+        scene.set_pods("web", &[("198.18.0.1", false), ("198.18.0.2", second_is_ready)]);
+        scene.expect_exports(&[&format!("web {}:80 {health}", text(&service["spec"]["clusterIP"]))]);
     }
 }
 
 #[test]
 fn pods_go_out_as_well_under_a_second_name() {
     let scene = Scene::new();
-    scene.add_service(
-        &manifest::load_balancer(&scene.namespace, "web").balanced_at(&["203.0.113.9"]),
-        &["198.18.0.1"],
-    );
+    scene.add_service(&manifest::load_balancer(&scene.namespace, "web").balanced_at(&["203.0.113.9"]), &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
     scene.expect_exports(&["web 203.0.113.9:80"]);
     let before = scene.versions();
 
     for name in ["web-direct", "web-flat"] {
         scene.annotate("web", PODS_NAME, name);
-        scene.expect_exports(&[
-            "web 203.0.113.9:80",
-            &format!("{name} 198.18.0.1:8080 passing"),
-        ]);
+        scene.expect_exports(&["web 203.0.113.9:80", &format!("{name} 198.18.0.1:8080 passing")]);
     }
-    scene.patch(
-        "Service",
-        "web",
-        &json!({"metadata": {"annotations": {PODS_NAME: null}}}),
-    );
+    scene.patch("Service", "web", &json!({"metadata": {"annotations": {PODS_NAME: null}}}));
     scene.expect_exports(&["web 203.0.113.9:80"]);
     scene.assert_untouched(&before);
 }
@@ -90,10 +62,7 @@ fn pods_go_out_as_well_under_a_second_name() {
 #[test]
 fn a_wrong_or_unfitting_value_is_reported_and_changes_nothing() {
     let scene = Scene::new();
-    scene.add_service(
-        &manifest::headless_service(&scene.namespace, "web"),
-        &["198.18.0.1"],
-    );
+    scene.add_service(&manifest::headless_service(&scene.namespace, "web"), &["198.18.0.1"]);
     let mut daemon = scene.start(&[]);
     scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
     let before = scene.versions();

@@ -22,16 +22,8 @@ fn consul_k8s_metrics_keep_their_names() {
     scene.remove("web-1");
     scene.consul.deregister("db-1");
     for direction in ["to_consul", "to_k8s"] {
-        for (counter, value) in [
-            ("register", 2),
-            ("deregister", 1),
-            ("register_error", 0),
-            ("deregister_error", 0),
-        ] {
-            expect_metrics(
-                &daemon,
-                &[(&format!("consul_sync_catalog_{direction}_{counter}"), value)],
-            );
+        for (counter, value) in [("register", 2), ("deregister", 1), ("register_error", 0), ("deregister_error", 0)] {
+            expect_metrics(&daemon, &[(&format!("consul_sync_catalog_{direction}_{counter}"), value)]);
         }
     }
     expect_metrics(&daemon, &[("consul_sync_catalog_to_consul_status", 1)]);
@@ -44,12 +36,9 @@ fn our_metrics_follow_the_state() {
     scene.sync_both_ways();
     scene.add("pair", &["198.18.0.1", "198.18.0.2"]);
     scene.consul.register("under_score");
-    let build = format!(
-        r#"catalog_sync_build_info{{version="{}"}}"#,
-        env!("CARGO_PKG_VERSION")
-    );
+    let build = format!(r#"catalog_sync_build_info{{version="{}"}}"#, env!("CARGO_PKG_VERSION"));
     let gauges = [
-        (r#"catalog_sync_objects{kind="services"}"#, 2),
+        (r#"catalog_sync_objects{kind="services"}"#, 4),
         (r#"catalog_sync_objects{kind="instances"}"#, 3),
         (r#"catalog_sync_objects{kind="imports"}"#, 2),
         (r#"catalog_sync_problems{reason="invalid"}"#, 1),
@@ -65,15 +54,10 @@ fn our_metrics_follow_the_state() {
         assert!(daemon.metric(&series("lag_seconds_count")) >= Some(1.0));
         let last_sync = || daemon.metric(&series("last_sync_timestamp_seconds"));
         let earlier = last_sync();
-        eventually("the last good sync moves while nothing changes", || {
-            last_sync() > earlier
-        });
+        eventually("the last good sync moves while nothing changes", || last_sync() > earlier);
     }
     let page = daemon.metrics.send("GET", "/metrics", None).unwrap().body;
-    assert!(
-        !page.contains("under_score") && !page.contains("web-1"),
-        "no object is a label:\n{page}"
-    );
+    assert!(!page.contains("under_score") && !page.contains("web-1"), "no object is a label:\n{page}");
 }
 
 #[test]
@@ -81,27 +65,17 @@ fn the_status_tells_servers_counts_and_changes() {
     let scene = Scene::new();
     let daemon = scene.start(&["-import-deny=consul"]);
     scene.sync_both_ways();
-    let counts = json!({"services": 1, "instances": 1, "imports": 1});
+    let counts = json!({"services": 2, "instances": 1, "imports": 1});
     eventually_eq("the counts", || daemon.status()["counts"].clone(), counts);
 
     let status = daemon.status();
     assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
-    assert_eq!(
-        (&status["ready"], &status["missing"]),
-        (&json!(true), &json!([]))
-    );
+    assert_eq!((&status["ready"], &status["missing"]), (&json!(true), &json!([])));
     assert_eq!(status["servers"][0]["source"], "configured");
     for name in ["web-1", "db-1"] {
-        eventually(name, || {
-            items(&daemon.status()["changes"])
-                .iter()
-                .any(|change| change["name"] == name)
-        });
+        eventually(name, || items(&daemon.status()["changes"]).iter().any(|change| change["name"] == name));
     }
-    assert_eq!(
-        ["/health/ready", "/readyz", "/livez"].map(|path| daemon.admin.status(path).unwrap()),
-        [204, 200, 200]
-    );
+    assert_eq!(["/health/ready", "/readyz", "/livez"].map(|path| daemon.admin.status(path).unwrap()), [204, 200, 200]);
 }
 
 #[test]
@@ -109,44 +83,24 @@ fn the_status_page_escapes_what_users_wrote_and_loads_nothing_else() {
     let scene = Scene::new();
     let daemon = scene.start(&[]);
     scene.consul.register("<b>imported");
-    scene.add_service(
-        &scene.service("web").annotate("service-name", "<i>exported"),
-        &["198.18.0.1"],
-    );
+    scene.add_service(&scene.service("web").annotate("service-name", "<i>exported"), &["198.18.0.1"]);
     let browser = daemon.admin.with_header("Accept", "text/html");
     let page = || browser.send("GET", "/status", None).unwrap();
     eventually("both names are shown", || {
-        ["&lt;b&gt;imported", "&lt;i&gt;exported"]
-            .iter()
-            .all(|name| page().body.contains(name))
+        ["&lt;b&gt;imported", "&lt;i&gt;exported"].iter().all(|name| page().body.contains(name))
     });
 
     let page = page();
     assert_mentions(page.header("Content-Type").unwrap(), &["text/html"]);
-    for forbidden in [
-        "<b>imported",
-        "<i>exported",
-        "<script",
-        "src=",
-        "stylesheet",
-    ] {
-        assert!(
-            !page.body.contains(forbidden),
-            "{forbidden} in:\n{}",
-            page.body
-        );
+    for forbidden in ["<b>imported", "<i>exported", "<script", "src=", "stylesheet"] {
+        assert!(!page.body.contains(forbidden), "{forbidden} in:\n{}", page.body);
     }
 }
 
 #[test]
 fn a_service_that_cannot_go_out_as_written_gets_one_event() {
     let scene = Scene::new();
-    let service = scene.add_service(
-        &scene
-            .service("web")
-            .annotate("service-meta-app.version", "1"),
-        &["198.18.0.1"],
-    );
+    let service = scene.add_service(&scene.service("web").annotate("service-meta-app.version", "1"), &["198.18.0.1"]);
     let _daemon = scene.start(&[FAST_PASSES]);
     scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
     let events = || scene.kubernetes.list("Event", &scene.namespace);
@@ -154,10 +108,7 @@ fn a_service_that_cannot_go_out_as_written_gets_one_event() {
 
     let first = events();
     assert_eq!(first[0]["type"], "Warning");
-    assert_eq!(
-        first[0]["regarding"]["uid"], service["metadata"]["uid"],
-        "kubectl describe selects by UID"
-    );
+    assert_eq!(first[0]["regarding"]["uid"], service["metadata"]["uid"], "kubectl describe selects by UID");
     assert_mentions(text(&first[0]["note"]), &["app.version"]);
     scene.set_pods("web", &[("198.18.0.2", true)]);
     consistently(A_WHILE, "there is no second Event", || events() == first);

@@ -1,26 +1,15 @@
 //! Spreading requests. Proxies in front of one Consul stand for several servers.
 
 use lab::stand_in::{Fault, FaultyProxy, TcpProxy};
-use lab::{
-    Consul, ConsulOptions, CoreDns, Daemon, eventually, eventually_eq, free_port, items, loopback,
-};
+use lab::{Consul, ConsulOptions, CoreDns, Daemon, eventually, eventually_eq, free_port, items, loopback};
 
 use crate::scene::Scene;
 
 fn start_with_three_servers(scene: &Scene) -> ([FaultyProxy; 3], Daemon) {
     let port = free_port();
-    let servers = [0, 1, 2]
-        .map(|index| FaultyProxy::start(Consul::socket(index, port), None, &scene.consul.api));
-    let daemon = scene
-        .product()
-        .through(port)
-        .addresses("127.0.0.1,127.0.0.2,127.0.0.3")
-        .start_ready();
-    eventually_eq(
-        "the healthy servers",
-        || daemon.healthy_servers().len(),
-        servers.len(),
-    );
+    let servers = [0, 1, 2].map(|index| FaultyProxy::start(Consul::socket(index, port), None, &scene.consul.api));
+    let daemon = scene.product().through(port).addresses("127.0.0.1,127.0.0.2,127.0.0.3").start_ready();
+    eventually_eq("the healthy servers", || daemon.healthy_servers().len(), servers.len());
     (servers, daemon)
 }
 
@@ -56,11 +45,7 @@ fn connections_are_reused() {
     for _ in 0..changes {
         scene.sync_both_ways();
     }
-    assert!(
-        path.connections() < changes / 2,
-        "{} connections",
-        path.connections()
-    );
+    assert!(path.connections() < changes / 2, "{} connections", path.connections());
 }
 
 #[test]
@@ -80,17 +65,10 @@ fn a_load_balancer_before_unreachable_servers_needs_no_flag_and_gets_its_name_as
         .start_ready();
     eventually("it learns of the server, and can't reach it", || {
         let status = daemon.status();
-        items(&status["servers"])
-            .iter()
-            .any(|server| server["source"] == "learned" && server["state"] == "down")
+        items(&status["servers"]).iter().any(|server| server["source"] == "learned" && server["state"] == "down")
     });
     scene.sync_both_ways();
     for request in http.requests() {
-        assert_eq!(
-            request
-                .header("Host")
-                .and_then(|host| host.split(':').next()),
-            Some("consul.corp.test")
-        );
+        assert_eq!(request.header("Host").and_then(|host| host.split(':').next()), Some("consul.corp.test"));
     }
 }

@@ -15,16 +15,11 @@ fn imports_come_from_the_named_datacenter_and_exports_stay_in_the_servers_own() 
             "retry_join_wan": [format!("127.0.0.1:{peer}")],
             "retry_interval_wan": "1s",
         });
-        Consul::start(ConsulOptions {
-            config,
-            ..ConsulOptions::in_memory()
-        })
+        Consul::start(ConsulOptions { config, ..ConsulOptions::in_memory() })
     };
     let east = datacenter("east", east_port, west_port);
     let scene = Scene::around(datacenter("west", west_port, east_port));
-    eventually("the datacenters are joined", || {
-        items(&scene.consul.api.get("/v1/catalog/datacenters")).len() == 2
-    });
+    eventually("the datacenters are joined", || items(&scene.consul.api.get("/v1/catalog/datacenters")).len() == 2);
     east.register("far");
     scene.consul.register("near");
     scene.add("web", &["198.18.0.1"]);

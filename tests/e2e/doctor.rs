@@ -2,8 +2,8 @@
 
 use lab::stand_in::FaultyProxy;
 use lab::{
-    Authority, Consul, ConsulOptions, ConsulTls, CoreDns, Product, SYNC_POLICY, eventually_eq,
-    free_port, items, lookup, text,
+    Authority, Consul, ConsulOptions, ConsulTls, CoreDns, Product, SYNC_POLICY, eventually_eq, free_port, items,
+    lookup, text,
 };
 use serde_json::{Value, json};
 
@@ -30,10 +30,7 @@ fn assert_diagnosis(product: &Product, cause: &str, phrases: &[&str]) -> String 
     let output = product.run(&["doctor", "-output=json"]);
     assert_eq!(output.code, Some(1), "{output:?}");
     let report = output.json();
-    let failed: Vec<_> = items(&report["checks"])
-        .iter()
-        .filter(|check| check["status"] == "fail")
-        .collect();
+    let failed: Vec<_> = items(&report["checks"]).iter().filter(|check| check["status"] == "fail").collect();
     assert_eq!(names(failed.iter().copied()), [cause], "{report:#}");
     let [detail, fix] = ["detail", "fix"].map(|key| text(&failed[0][key]));
     assert!(!fix.is_empty(), "{report:#}");
@@ -42,10 +39,7 @@ fn assert_diagnosis(product: &Product, cause: &str, phrases: &[&str]) -> String 
 }
 
 fn names<'a>(checks: impl IntoIterator<Item = &'a Value>) -> Vec<&'a str> {
-    checks
-        .into_iter()
-        .map(|check| text(&check["name"]))
-        .collect()
+    checks.into_iter().map(|check| text(&check["name"])).collect()
 }
 
 fn with_tls() -> Scene {
@@ -54,26 +48,10 @@ fn with_tls() -> Scene {
 
 #[test]
 fn a_sound_installation_passes_every_check() {
-    let scene = Scene::with(
-        ConsulOptions::in_memory()
-            .with_acl()
-            .with_tls(ConsulTls::On)
-            .with_grpc_api(),
-    );
-    let product = scene
-        .product()
-        .token(&scene.consul.token(SYNC_POLICY).secret)
-        .flag("-owner-id=east");
+    let scene = Scene::with(ConsulOptions::in_memory().with_acl().with_tls(ConsulTls::On).with_grpc_api());
+    let product = scene.product().token(&scene.consul.token(SYNC_POLICY).secret).flag("-owner-id=east");
     let report = product.run(&["doctor", "-output=json"]).success().json();
-    assert_eq!(
-        names(
-            items(&report["checks"])
-                .iter()
-                .filter(|check| check["status"] == "ok")
-        ),
-        CHECKS,
-        "{report:#}"
-    );
+    assert_eq!(names(items(&report["checks"]).iter().filter(|check| check["status"] == "ok")), CHECKS, "{report:#}");
 
     let plain = product.run(&["doctor"]).success().stdout;
     assert_mentions(&plain, &CHECKS);
@@ -85,12 +63,7 @@ fn it_writes_nothing() {
     let scene = Scene::new();
     scene.add("web", &["198.18.0.1"]);
     let proxy = FaultyProxy::before(&scene.consul);
-    scene
-        .product()
-        .through(proxy.port)
-        .flags(&["-owner-id=east", "-leader-elect"])
-        .run(&["doctor"])
-        .success();
+    scene.product().through(proxy.port).flags(&["-owner-id=east", "-leader-elect"]).run(&["doctor"]).success();
     assert_eq!(proxy.writes().len(), 0);
     assert!(scene.versions().is_empty() && scene.get("Lease", "catalog-sync").is_none());
 }
@@ -98,42 +71,26 @@ fn it_writes_nothing() {
 #[test]
 fn a_wrong_ca() {
     let (scene, stranger) = (with_tls(), Authority::new("stranger"));
-    assert_diagnosis(
-        &scene.product().env("CONSUL_CACERT_FILE", stranger.file()),
-        "tls",
-        &["ca-cert-file"],
-    );
+    assert_diagnosis(&scene.product().env("CONSUL_CACERT_FILE", stranger.file()), "tls", &["ca-cert-file"]);
 }
 
 #[test]
 fn a_wrong_server_name() {
     let scene = with_tls();
-    let product = scene
-        .product()
-        .env("CONSUL_TLS_SERVER_NAME", "wrong.dc1.consul");
+    let product = scene.product().env("CONSUL_TLS_SERVER_NAME", "wrong.dc1.consul");
     assert_diagnosis(&product, "tls", &["tls-server-name", Consul::SERVER_NAME]);
 }
 
 #[test]
 fn tls_to_a_plain_port() {
     let scene = with_tls();
-    assert_diagnosis(
-        &scene
-            .product()
-            .env("CONSUL_HTTP_PORT", scene.consul.ports.http),
-        "tls",
-        &["use-tls"],
-    );
+    assert_diagnosis(&scene.product().env("CONSUL_HTTP_PORT", scene.consul.ports.http), "tls", &["use-tls"]);
 }
 
 #[test]
 fn a_closed_port() {
     let (scene, port) = (Scene::new(), free_port());
-    assert_diagnosis(
-        &scene.product().through(port),
-        "tcp",
-        &["refused", &port.to_string()],
-    );
+    assert_diagnosis(&scene.product().through(port), "tcp", &["refused", &port.to_string()]);
 }
 
 #[test]
@@ -159,9 +116,7 @@ fn a_token_without_a_needed_rule_gets_a_policy_to_paste() {
     let fix = assert_diagnosis(&product, "consul-rights", &[r#"node "k8s-sync""#]);
 
     let pasted = &fix[fix.find(r#"node "k8s-sync""#).unwrap()..=fix.rfind('}').unwrap()];
-    scene
-        .consul
-        .set_rules(&token, &format!("{rules}\n{pasted}"));
+    scene.consul.set_rules(&token, &format!("{rules}\n{pasted}"));
     product.run(&["doctor"]).success();
 }
 
@@ -177,55 +132,36 @@ fn another_owner() {
     let scene = Scene::new();
     let _owner = scene.start(&["-owner-id=east"]);
     scene.sync_both_ways();
-    assert_diagnosis(
-        &scene.product().flag("-owner-id=west"),
-        "owner",
-        &["east", "consul-node-name"],
-    );
+    assert_diagnosis(&scene.product().flag("-owner-id=west"), "owner", &["east", "consul-node-name"]);
 }
 
 #[test]
 fn a_node_name_that_belongs_to_a_real_agent() {
     let scene = Scene::new();
-    assert_diagnosis(
-        &scene.product().flag("-consul-node-name=server-1"),
-        "node",
-        &["agent", "consul-node-name"],
-    );
+    assert_diagnosis(&scene.product().flag("-consul-node-name=server-1"), "node", &["agent", "consul-node-name"]);
 }
 
 #[test]
 fn its_coredns_block_makes_the_targets_of_imports_resolve() {
     let scene = Scene::new();
-    scene
-        .consul
-        .register_on(Consul::MACHINE, "db", &json!({"Address": "192.0.2.7"}));
-    let report = scene
-        .product()
-        .run(&["doctor", "-output=json"])
-        .success()
-        .json();
+    scene.consul.register_on(Consul::MACHINE, "db", &json!({"Address": "192.0.2.7"}));
+    let report = scene.product().run(&["doctor", "-output=json"]).success().json();
 
     // The block names DNS's and Consul's usual ports, and the lab's servers have others.
     let block = text(&report["coredns"]);
-    let (zone, plugins) = block
-        .trim()
-        .trim_end_matches('}')
-        .split_once('{')
-        .expect(block);
+    let (zone, plugins) = block.trim().trim_end_matches('}').split_once('{').expect(block);
     assert_mentions(plugins, &["127.0.0.1:8600"]);
     let plugins = plugins.replace(":8600", &format!(":{}", scene.consul.ports.dns));
     let dns = CoreDns::start(zone.trim().trim_end_matches(":53"), &plugins);
-    eventually_eq(
-        "the answer",
-        || lookup(dns.port, "db.service.consul.").unwrap_or_default(),
-        ["192.0.2.7"],
-    );
+    eventually_eq("the answer", || lookup(dns.port, "db.service.consul.").unwrap_or_default(), ["192.0.2.7"]);
 
-    let without_imports = scene
-        .product()
-        .run(&["doctor", "-output=json", "-to-k8s=false"])
-        .success()
-        .json();
+    let without_imports = scene.product().run(&["doctor", "-output=json", "-to-k8s=false"]).success().json();
     assert_eq!(text(&without_imports["coredns"]), "");
+}
+
+#[test]
+fn a_name_that_does_not_resolve() {
+    let (scene, dns) = (Scene::new(), CoreDns::serving_hosts());
+    let product = scene.product().addresses("nonesuch.test").flags(&["-resolv-conf", &dns.resolv_conf("test")]);
+    assert_diagnosis(&product, "discovery", &["nonesuch.test", "externalServers.hosts"]);
 }

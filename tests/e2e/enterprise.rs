@@ -18,30 +18,19 @@ fn enterprise() -> (Scene, FakeEnterprise, Product) {
 fn expect_exports(fake: &FakeEnterprise, partition: &str, expected: &[&str]) {
     let exports = || {
         let instances = fake.instances(partition, NODE);
-        sorted(instances.iter().map(|instance| {
-            format!(
-                "{}/{}",
-                text(&instance["Namespace"]),
-                text(&instance["Service"])
-            )
-        }))
+        sorted(
+            instances.iter().map(|instance| format!("{}/{}", text(&instance["Namespace"]), text(&instance["Service"]))),
+        )
     };
-    eventually_eq(
-        "the exports",
-        exports,
-        sorted(expected.iter().map(ToString::to_string)),
-    );
+    eventually_eq("the exports", exports, sorted(expected.iter().map(ToString::to_string)));
 }
 
 #[test]
 fn exports_go_to_the_destination_namespace_which_is_created_with_its_policy() {
     let (scene, fake, product) = enterprise();
     scene.add("web", &["198.18.0.1"]);
-    let flags = [
-        "-enable-namespaces",
-        "-consul-destination-namespace=shop",
-        "-consul-cross-namespace-acl-policy=cross",
-    ];
+    let flags =
+        ["-enable-namespaces", "-consul-destination-namespace=shop", "-consul-cross-namespace-acl-policy=cross"];
     let _daemon = product.flags(&flags).start_ready();
     expect_exports(&fake, "default", &["shop/web"]);
 
@@ -58,11 +47,7 @@ fn mirroring_keeps_equal_names_apart_and_a_restart_writes_nothing() {
     scene.add("web", &["198.18.0.1"]);
     scene.add_service(&manifest::service(&other, "web"), &["198.18.0.1"]);
     let product = product
-        .flags(&[
-            "-enable-namespaces",
-            "-enable-k8s-namespace-mirroring",
-            "-k8s-namespace-mirroring-prefix=k8s-",
-        ])
+        .flags(&["-enable-namespaces", "-enable-k8s-namespace-mirroring", "-k8s-namespace-mirroring-prefix=k8s-"])
         .flags(&["-allow-k8s-namespace", &other, FAST_PASSES]);
     let [ours, theirs] = [&scene.namespace, &other].map(|namespace| format!("k8s-{namespace}/web"));
     let first = product.start_ready();
@@ -71,9 +56,7 @@ fn mirroring_keeps_equal_names_apart_and_a_restart_writes_nothing() {
 
     let writes = fake.writes().len();
     let _daemon = product.start_ready();
-    consistently(A_WHILE, "nothing is written", || {
-        fake.writes().len() == writes
-    });
+    consistently(A_WHILE, "nothing is written", || fake.writes().len() == writes);
     scene.remove("web");
     expect_exports(&fake, "default", &[&theirs]);
 }
@@ -84,14 +67,8 @@ fn a_new_destination_moves_the_exports_and_leaves_an_existing_namespace_alone() 
     scene.add("web", &["198.18.0.1"]);
     fake.register(&scene.consul, "default", "existing", "db");
     for destination in ["default", "existing"] {
-        let _daemon = product
-            .clone()
-            .flags(&[
-                "-enable-namespaces",
-                "-consul-destination-namespace",
-                destination,
-            ])
-            .start_ready();
+        let _daemon =
+            product.clone().flags(&["-enable-namespaces", "-consul-destination-namespace", destination]).start_ready();
         expect_exports(&fake, "default", &[&format!("{destination}/web")]);
     }
     assert!(fake.writes().iter().all(|write| write.path == "/v1/txn"));
@@ -103,10 +80,7 @@ fn both_directions_stay_in_their_partition() {
     scene.add("web", &["198.18.0.1"]);
     fake.register(&scene.consul, "blue", "default", "inside");
     fake.register(&scene.consul, "default", "default", "outside");
-    let _daemon = product
-        .env("CONSUL_PARTITION", "blue")
-        .flag("-enable-namespaces")
-        .start_ready();
+    let _daemon = product.env("CONSUL_PARTITION", "blue").flag("-enable-namespaces").start_ready();
     expect_exports(&fake, "blue", &["default/web"]);
     expect_exports(&fake, "default", &[]);
     scene.expect_imports(&["inside"]);

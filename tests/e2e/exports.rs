@@ -18,10 +18,7 @@ fn a_pod_is_registered_as_consul_k8s_registers_it() {
     assert_eq!(instance["Tags"], json!(["k8s"]));
     assert_eq!(instance["Weights"], json!({"Passing": 1, "Warning": 1}));
     assert_eq!(instance["Meta"], scene.first_pod_meta());
-    assert_eq!(
-        instance["Check"]["CheckID"],
-        format!("{}/web-75c6a2f4b730", scene.namespace)
-    );
+    assert_eq!(instance["Check"]["CheckID"], format!("{}/web-75c6a2f4b730", scene.namespace));
     assert_eq!(instance["Check"]["Name"], "Kubernetes Readiness Check");
     let node = &scene.consul.api.get(&format!("/v1/catalog/node/{NODE}"))["Node"];
     assert_eq!(node["Address"], "127.0.0.1");
@@ -32,27 +29,15 @@ fn a_pod_is_registered_as_consul_k8s_registers_it() {
 fn pods_are_followed_from_their_start_to_their_end() {
     let scene = Scene::new();
     let _daemon = scene.start(&[]);
-    scene.add_service(
-        &manifest::headless_service(&scene.namespace, "web"),
-        &["198.18.0.1", "198.18.0.2"],
-    );
+    scene.add_service(&manifest::headless_service(&scene.namespace, "web"), &["198.18.0.1", "198.18.0.2"]);
     scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.2:8080 passing"]);
 
     scene.set_pods("web", &[("198.18.0.1", true), ("198.18.0.2", false)]);
-    scene.expect_exports(&[
-        "web 198.18.0.1:8080 passing",
-        "web 198.18.0.2:8080 critical",
-    ]);
-    assert_eq!(
-        lookup(scene.consul.ports.dns, "web.service.consul.").unwrap(),
-        ["198.18.0.1"]
-    );
+    scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.2:8080 critical"]);
+    assert_eq!(lookup(scene.consul.ports.dns, "web.service.consul.").unwrap(), ["198.18.0.1"]);
 
     let terminating = json!({"conditions": {"serving": true, "terminating": true}});
-    scene.set_endpoints(
-        "web",
-        &[manifest::endpoint("198.18.0.1", false).with(&terminating)],
-    );
+    scene.set_endpoints("web", &[manifest::endpoint("198.18.0.1", false).with(&terminating)]);
     scene.expect_exports(&["web 198.18.0.1:8080 critical"]);
 
     scene.delete("Service", "web");
@@ -67,22 +52,13 @@ fn the_real_controller_manager_writes_the_slices() {
     let node = scene.add_node("a", &[]);
     for (name, address) in [("one", "198.18.0.1"), ("two", "198.18.0.2")] {
         let pod = manifest::pod(&scene.namespace, name, address).label("app", "web");
-        scene
-            .kubernetes
-            .create(&pod.spec(&json!({"nodeName": node})));
+        scene.kubernetes.create(&pod.spec(&json!({"nodeName": node})));
     }
-    scene.kubernetes.create(
-        &scene
-            .service("web")
-            .spec(&json!({"selector": {"app": "web"}})),
-    );
+    scene.kubernetes.create(&scene.service("web").spec(&json!({"selector": {"app": "web"}})));
     scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.2:8080 passing"]);
 
     scene.patch("Pod", "two", &manifest::pod_readiness(false));
-    scene.expect_exports(&[
-        "web 198.18.0.1:8080 passing",
-        "web 198.18.0.2:8080 critical",
-    ]);
+    scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.2:8080 critical"]);
     scene.delete("Pod", "one");
     scene.expect_exports(&["web 198.18.0.2:8080 critical"]);
 }
@@ -96,13 +72,8 @@ fn deleting_one_slice_keeps_the_pods_of_the_other() {
     let before = scene.versions();
 
     let second = json!({"metadata": {"name": "web-v6"}, "addressType": "IPv6"});
-    scene
-        .kubernetes
-        .create(&manifest::ready_slice(&scene.namespace, "web", &["2001:db8::1"]).with(&second));
-    scene.expect_exports(&[
-        "web 198.18.0.1:8080 passing",
-        "web 2001:db8::1:8080 passing",
-    ]);
+    scene.kubernetes.create(&manifest::ready_slice(&scene.namespace, "web", &["2001:db8::1"]).with(&second));
+    scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 2001:db8::1:8080 passing"]);
     scene.delete("EndpointSlice", "web-v6");
     scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
     scene.assert_untouched(&before);
@@ -111,16 +82,9 @@ fn deleting_one_slice_keeps_the_pods_of_the_other() {
 #[test]
 fn a_load_balancer_exports_its_addresses_or_its_pods() {
     let scene = Scene::new();
-    scene.add_service(
-        &manifest::load_balancer(&scene.namespace, "web"),
-        &["198.18.0.1"],
-    );
+    scene.add_service(&manifest::load_balancer(&scene.namespace, "web"), &["198.18.0.1"]);
     let daemon = scene.start(&[]);
-    scene.patch(
-        "Service",
-        "web",
-        &json!({}).balanced_at(&["203.0.113.9", "lb.example.com"]),
-    );
+    scene.patch("Service", "web", &json!({}).balanced_at(&["203.0.113.9", "lb.example.com"]));
     scene.expect_exports(&["web 203.0.113.9:80", "web lb.example.com:80"]);
 
     drop(daemon);
@@ -133,12 +97,7 @@ fn external_ips_replace_the_pods_and_an_external_name_exports_nothing() {
     let scene = Scene::new();
     let alias = json!({"type": "ExternalName", "externalName": "web.example.com"});
     scene.add_service(&scene.service("alias").spec(&alias), &["198.18.0.2"]);
-    scene.add_service(
-        &scene
-            .service("web")
-            .spec(&json!({"externalIPs": ["203.0.113.5"]})),
-        &["198.18.0.1"],
-    );
+    scene.add_service(&scene.service("web").spec(&json!({"externalIPs": ["203.0.113.5"]})), &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
     scene.expect_exports(&["web 203.0.113.5:80"]);
 }
@@ -155,10 +114,7 @@ fn a_node_port_follows_its_node_and_its_pod() {
     scene.patch("Node", &node, &manifest::node(&node, &addresses));
     scene.expect_exports(&[&format!("web 203.0.113.1:{port} passing")]);
 
-    scene.set_endpoints(
-        "web",
-        &[manifest::endpoint("198.18.0.1", false).with(&json!({"nodeName": node}))],
-    );
+    scene.set_endpoints("web", &[manifest::endpoint("198.18.0.1", false).with(&json!({"nodeName": node}))]);
     scene.expect_exports(&[&format!("web 203.0.113.1:{port} critical")]);
 }
 
@@ -167,17 +123,11 @@ fn an_ingress_stands_for_the_pods_while_it_exists() {
     let scene = Scene::new();
     scene.add("web", &["198.18.0.1"]);
     let ingress = manifest::ingress(&scene.namespace, "web", "shop.example.com");
-    scene
-        .kubernetes
-        .create(&ingress.balanced_at(&["203.0.113.9"]));
+    scene.kubernetes.create(&ingress.balanced_at(&["203.0.113.9"]));
     let daemon = scene.start(&["-enable-ingress"]);
     scene.expect_exports(&["web shop.example.com:80 passing"]);
 
-    scene.patch(
-        "Ingress",
-        "web",
-        &json!({"spec": {"tls": [{"hosts": ["shop.example.com"]}]}}),
-    );
+    scene.patch("Ingress", "web", &json!({"spec": {"tls": [{"hosts": ["shop.example.com"]}]}}));
     scene.expect_exports(&["web shop.example.com:443 passing"]);
 
     drop(daemon);
@@ -197,15 +147,8 @@ fn annotations_shape_the_instance() {
         .annotate("service-meta-team", "checkout")
         .annotate("service-weight", "25");
     scene.add_service(&service, &["198.18.0.1"]);
-    let _daemon = scene.start(&[
-        "-consul-service-prefix=eu-",
-        "-add-k8s-namespace-suffix",
-        "-consul-k8s-tag=runtime",
-    ]);
-    scene.expect_exports(&[&format!(
-        "eu-web-{} 198.18.0.1:4141 passing",
-        scene.namespace
-    )]);
+    let _daemon = scene.start(&["-consul-service-prefix=eu-", "-add-k8s-namespace-suffix", "-consul-k8s-tag=runtime"]);
+    scene.expect_exports(&[&format!("eu-web-{} 198.18.0.1:4141 passing", scene.namespace)]);
     let instance = &scene.instances()[0];
     assert_eq!(instance["Tags"], json!(["runtime", "one", "two", "a,b"]));
     assert_eq!(instance["Meta"]["team"], "checkout");
@@ -221,21 +164,12 @@ fn annotations_shape_the_instance() {
 fn only_the_chosen_namespaces_and_services_go_out() {
     let scene = Scene::new();
     let (denied, unlisted) = (new_namespace(), new_namespace());
-    let chosen = |namespace, name| {
-        manifest::service(namespace, name)
-            .annotate("service-sync", "True")
-            .label("tier", "edge")
-    };
+    let chosen =
+        |namespace, name| manifest::service(namespace, name).annotate("service-sync", "True").label("tier", "edge");
     scene.add_service(&chosen(&denied, "denied"), &["198.18.0.2"]);
     scene.add_service(&chosen(&unlisted, "unlisted"), &["198.18.0.3"]);
-    scene.add_service(
-        &chosen(&scene.namespace, "inner").label("tier", "core"),
-        &["198.18.0.4"],
-    );
-    scene.add_service(
-        &scene.service("silent").label("tier", "edge"),
-        &["198.18.0.5"],
-    );
+    scene.add_service(&chosen(&scene.namespace, "inner").label("tier", "core"), &["198.18.0.4"]);
+    scene.add_service(&scene.service("silent").label("tier", "edge"), &["198.18.0.5"]);
     scene.add_service(&chosen(&scene.namespace, "web"), &["198.18.0.1"]);
     let _daemon = scene.start(&[
         &format!("-allow-k8s-namespace={denied}"),
@@ -254,10 +188,7 @@ fn only_the_chosen_namespaces_and_services_go_out() {
 fn two_services_can_feed_one_name() {
     let scene = Scene::new();
     scene.add("web", &["198.18.0.1"]);
-    let twin = scene
-        .service("twin")
-        .annotate("service-name", "web")
-        .annotate("service-port", "8081");
+    let twin = scene.service("twin").annotate("service-name", "web").annotate("service-port", "8081");
     scene.add_service(&twin, &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
     scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.1:8081 passing"]);
@@ -283,15 +214,9 @@ fn a_service_larger_than_one_transaction_is_loaded_and_removed() {
     let pods: Vec<_> = (1..=200).map(|host| format!("198.18.0.{host}")).collect();
     scene.add("web", &pods.iter().map(String::as_str).collect::<Vec<_>>());
     let _daemon = scene.start(&[]);
-    eventually_eq(
-        "the number of checks",
-        || scene.consul.checks(NODE).len(),
-        pods.len(),
-    );
+    eventually_eq("the number of checks", || scene.consul.checks(NODE).len(), pods.len());
     scene.remove("web");
-    eventually("every instance is gone", || {
-        scene.consul.instances(NODE).is_empty()
-    });
+    eventually("every instance is gone", || scene.consul.instances(NODE).is_empty());
 }
 
 #[test]
@@ -302,20 +227,11 @@ fn drift_is_repaired() {
     let exported = ["web 198.18.0.1:8080 passing"];
     scene.expect_exports(&exported);
 
-    let check = scene
-        .consul
-        .checks(NODE)
-        .remove(0)
-        .with(&json!({"Status": "critical", "Definition": null}));
-    scene.consul.api.put(
-        "/v1/catalog/register",
-        &json!({"Node": NODE, "SkipNodeUpdate": true, "Check": check}),
-    );
+    let check = scene.consul.checks(NODE).remove(0).with(&json!({"Status": "critical", "Definition": null}));
+    scene.consul.api.put("/v1/catalog/register", &json!({"Node": NODE, "SkipNodeUpdate": true, "Check": check}));
     scene.expect_exports(&exported);
 
-    scene
-        .consul
-        .register_on(NODE, "stray", &json!({"Tags": ["k8s"]}));
+    scene.consul.register_on(NODE, "stray", &json!({"Tags": ["k8s"]}));
     scene.expect_exports(&exported);
 
     scene.consul.deregister_from(NODE, "");

@@ -19,21 +19,10 @@ struct Replica {
 
 impl Replica {
     fn start(scene: &Scene, lease: &str) -> Self {
-        let (consul, kubernetes) = (
-            FaultyProxy::before(&scene.consul),
-            TcpProxy::to(scene.kubernetes.port),
-        );
-        let kubeconfig = scene
-            .kubernetes
-            .kubeconfig_through(kubernetes.port, &scene.kubernetes.admin_token);
+        let (consul, kubernetes) = (FaultyProxy::before(&scene.consul), TcpProxy::to(scene.kubernetes.port));
+        let kubeconfig = scene.kubernetes.kubeconfig_through(kubernetes.port, &scene.kubernetes.admin_token);
         let product = scene.product().through(consul.port).kubeconfig(&kubeconfig);
-        Self {
-            daemon: product
-                .flags(&["-leader-elect", lease, FAST_PASSES])
-                .start_ready(),
-            consul,
-            kubernetes,
-        }
+        Self { daemon: product.flags(&["-leader-elect", lease, FAST_PASSES]).start_ready(), consul, kubernetes }
     }
 
     fn writes(&self) -> usize {
@@ -62,11 +51,7 @@ fn a_standby_is_ready_and_takes_a_released_lease_without_waiting_for_its_end() {
     let scene = Scene::new();
     let (mut leader, standby) = leader_and_standby(&scene, "-leader-elect-lease-duration=10m");
     let holder = scene.get("Lease", "catalog-sync").unwrap()["spec"]["holderIdentity"].clone();
-    eventually_eq(
-        "the holder that the standby sees",
-        || standby.daemon.status()["leader"]["holder"].clone(),
-        holder,
-    );
+    eventually_eq("the holder that the standby sees", || standby.daemon.status()["leader"]["holder"].clone(), holder);
     assert_eq!(leader.daemon.metric("catalog_sync_leader"), Some(1.0));
     assert_eq!(standby.daemon.metric("catalog_sync_leader"), Some(0.0));
     let before = scene.versions();
@@ -102,21 +87,15 @@ fn a_thawed_leader_writes_nothing() {
     });
     let writes = old.writes();
     // It wakes with work waiting on both sides, which nobody else has done.
-    new.consul
-        .inject_always("/v1/txn", Fault::Status(429, "rate limit exceeded"));
+    new.consul.inject_always("/v1/txn", Fault::Status(429, "rate limit exceeded"));
     scene.add("late", &["198.18.0.2"]);
     scene.consul.deregister_from(NODE, "");
 
     old.daemon.thaw();
-    consistently(A_WHILE, "the old leader writes nothing", || {
-        old.writes() == writes
-    });
+    consistently(A_WHILE, "the old leader writes nothing", || old.writes() == writes);
     assert!(!old.daemon.is_leading());
     new.consul.heal();
-    scene.expect_exports(&[
-        "late 198.18.0.2:8080 passing",
-        "web-1 198.18.9.1:8080 passing",
-    ]);
+    scene.expect_exports(&["late 198.18.0.2:8080 passing", "web-1 198.18.9.1:8080 passing"]);
 }
 
 #[test]
@@ -129,12 +108,26 @@ fn a_leader_that_is_cut_off_from_kubernetes_stops_before_the_next_starts() {
     let writes = old.writes();
     new.daemon.freeze();
     scene.consul.deregister_from(NODE, "");
-    consistently(A_WHILE, "the old leader repairs nothing", || {
-        old.writes() == writes
-    });
+    consistently(A_WHILE, "the old leader repairs nothing", || old.writes() == writes);
 
     new.daemon.kill();
     old.kubernetes.restore();
     scene.expect_exports(&["web-1 198.18.9.1:8080 passing"]);
     assert!(old.daemon.is_leading());
+}
+
+#[test]
+fn a_standby_with_an_old_view_of_kubernetes_removes_nothing_when_it_takes_over() {
+    let scene = Scene::new();
+    let (mut leader, standby) = leader_and_standby(&scene, SHORT_LEASE);
+    standby.kubernetes.cut();
+    scene.sync_both_ways();
+    let before = scene.versions();
+    // Meanwhile the standby's watches back off, so that its Lease may come back before they do.
+    scene.assert_stays_as(&before);
+
+    leader.daemon.stop();
+    standby.kubernetes.restore();
+    scene.sync_both_ways();
+    scene.assert_untouched(&before);
 }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use lab::stand_in::{Fault, FaultyProxy};
-use lab::{
-    Consul, ConsulOptions, ConsulTls, Folder, Product, SYNC_POLICY, eventually, free_port, loopback,
-};
+use lab::{Consul, ConsulOptions, ConsulTls, Folder, Product, SYNC_POLICY, eventually, free_port, loopback};
 use serde_json::json;
 
 use crate::scene::Scene;
@@ -23,45 +21,25 @@ pub struct Login {
 
 impl Login {
     pub fn prepare(scene: &Scene) -> Self {
-        scene
-            .consul
-            .allow_login(METHOD, scene.kubernetes, &scene.namespace, &json!({}));
-        let (bearer, folder) = (
-            scene.kubernetes.create_account(&scene.namespace, "sync"),
-            Folder::new("login"),
-        );
-        let product = scene.product().env("CONSUL_LOGIN_AUTH_METHOD", METHOD).env(
-            "CONSUL_LOGIN_BEARER_TOKEN_FILE",
-            folder.write(BEARER_FILE, &bearer),
-        );
-        Self {
-            product,
-            bearer,
-            folder,
-        }
+        scene.consul.allow_login(METHOD, scene.kubernetes, &scene.namespace, &json!({}));
+        let (bearer, folder) = (scene.kubernetes.create_account(&scene.namespace, "sync"), Folder::new("login"));
+        let product = scene
+            .product()
+            .env("CONSUL_LOGIN_AUTH_METHOD", METHOD)
+            .env("CONSUL_LOGIN_BEARER_TOKEN_FILE", folder.write(BEARER_FILE, &bearer));
+        Self { product, bearer, folder }
     }
 }
 
 fn with_grpc(tls: ConsulTls) -> Scene {
-    Scene::with(
-        ConsulOptions::in_memory()
-            .with_acl()
-            .with_tls(tls)
-            .with_grpc_api(),
-    )
+    Scene::with(ConsulOptions::in_memory().with_acl().with_tls(tls).with_grpc_api())
 }
 
 fn log_in_and_out(scene: &Scene, product: Product) {
     let mut daemon = product.env("CONSUL_LOGIN_META", "pod=sync-0").start_ready();
     scene.sync_both_ways();
-    let tokens = scene
-        .consul
-        .api
-        .get(&format!("/v1/acl/tokens?authmethod={METHOD}"));
-    assert!(
-        tokens[0]["Description"].to_string().contains("sync-0") && tokens[1].is_null(),
-        "{tokens}"
-    );
+    let tokens = scene.consul.api.get(&format!("/v1/acl/tokens?authmethod={METHOD}"));
+    assert!(tokens[0]["Description"].to_string().contains("sync-0") && tokens[1].is_null(), "{tokens}");
     assert_eq!(daemon.stop().code(), Some(0));
     assert_eq!(scene.consul.login_tokens(METHOD).len(), 0);
 }
@@ -72,10 +50,7 @@ fn login_and_logout_go_over_grpc_with_tls() {
     let identity = scene.consul.authority.issue(&[Consul::SERVER_NAME]);
     let https = FaultyProxy::start(loopback(free_port()), Some(&identity), &scene.consul.api);
     let login = Login::prepare(&scene);
-    log_in_and_out(
-        &scene,
-        login.product.clone().env("CONSUL_HTTP_PORT", https.port),
-    );
+    log_in_and_out(&scene, login.product.clone().env("CONSUL_HTTP_PORT", https.port));
     assert_eq!(https.count("/v1/acl/log"), 0);
 }
 
@@ -84,10 +59,7 @@ fn login_and_logout_go_over_http_when_grpc_is_closed() {
     let scene = Scene::with_acl();
     let (proxy, login) = (FaultyProxy::before(&scene.consul), Login::prepare(&scene));
     log_in_and_out(&scene, login.product.clone().through(proxy.port));
-    assert_eq!(
-        (proxy.count("/v1/acl/login"), proxy.count("/v1/acl/logout")),
-        (1, 1)
-    );
+    assert_eq!((proxy.count("/v1/acl/login"), proxy.count("/v1/acl/logout")), (1, 1));
 }
 
 #[test]
@@ -97,16 +69,9 @@ fn a_revoked_login_is_renewed_with_the_rotated_bearer_token() {
     let _daemon = login.product.start_ready();
     scene.sync_both_ways();
 
-    login.folder.write(
-        BEARER_FILE,
-        scene
-            .kubernetes
-            .create_account(&scene.namespace, "successor"),
-    );
+    login.folder.write(BEARER_FILE, scene.kubernetes.create_account(&scene.namespace, "successor"));
     scene.delete("ServiceAccount", "sync");
-    scene
-        .consul
-        .revoke(&scene.consul.login_tokens(METHOD)[0].accessor);
+    scene.consul.revoke(&scene.consul.login_tokens(METHOD)[0].accessor);
     scene.sync_both_ways();
     assert_eq!(scene.consul.login_tokens(METHOD).len(), 1);
 }
@@ -128,11 +93,7 @@ fn a_login_is_renewed_although_consul_still_accepts_the_expiring_token() {
 fn an_unknown_auth_method_is_named() {
     let scene = with_grpc(ConsulTls::Off);
     let login = Login::prepare(&scene);
-    let mut daemon = login
-        .product
-        .clone()
-        .env("CONSUL_LOGIN_AUTH_METHOD", "nonesuch")
-        .start();
+    let mut daemon = login.product.clone().env("CONSUL_LOGIN_AUTH_METHOD", "nonesuch").start();
     daemon.wait_for_log("nonesuch");
     daemon.wait_for_log("auth-method-name");
     assert!(daemon.is_running() && !daemon.is_ready());
@@ -141,18 +102,10 @@ fn an_unknown_auth_method_is_named() {
 #[test]
 fn no_secret_reaches_the_trace_log_the_status_page_or_a_report() {
     let scene = with_grpc(ConsulTls::Mutual);
-    let (login, client) = (
-        Login::prepare(&scene),
-        scene.consul.authority.issue(&["client"]),
-    );
+    let (login, client) = (Login::prepare(&scene), scene.consul.authority.issue(&["client"]));
     let unused_token = scene.consul.token(SYNC_POLICY).secret;
     let key_line = client.key_pem.lines().nth(2).unwrap().to_owned();
-    let mut secrets = vec![
-        login.bearer.clone(),
-        scene.kubernetes.admin_token.clone(),
-        unused_token.clone(),
-        key_line,
-    ];
+    let mut secrets = vec![login.bearer.clone(), scene.kubernetes.admin_token.clone(), unused_token.clone(), key_line];
     let product = login
         .product
         .clone()
@@ -177,10 +130,6 @@ fn no_secret_reaches_the_trace_log_the_status_page_or_a_report() {
         shown.extend([output.stdout, output.stderr]);
     }
     for secret in secrets {
-        assert_eq!(
-            shown.iter().find(|text| text.contains(&secret)),
-            None,
-            "{secret} is shown"
-        );
+        assert_eq!(shown.iter().find(|text| text.contains(&secret)), None, "{secret} is shown");
     }
 }

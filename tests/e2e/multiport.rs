@@ -24,14 +24,7 @@ fn expect_ports(fake: &HttpProxy, expected: &[&str]) {
             let star = if port["Default"] == true { "*" } else { "" };
             format!("{}={}{star}", text(&port["Name"]), port["Port"])
         });
-        sorted(
-            named.chain(
-                instance["Port"]
-                    .as_u64()
-                    .filter(|&port| port > 0)
-                    .map(|port| port.to_string()),
-            ),
-        )
+        sorted(named.chain(instance["Port"].as_u64().filter(|&port| port > 0).map(|port| port.to_string())))
     };
     eventually_eq("the ports", ports, expected);
 }
@@ -41,29 +34,18 @@ fn several_ports_are_written_once_and_survive_health_changes() {
     let scene = Scene::new();
     let fake = fake_multiport(&scene.consul);
     add_two_ports(&scene);
-    let product = scene
-        .product()
-        .through(fake.port)
-        .flags(&["-consul-multiport", FAST_PASSES]);
+    let product = scene.product().through(fake.port).flags(&["-consul-multiport", FAST_PASSES]);
     let first = product.start_ready();
     expect_ports(&fake, &["http=8080*", "rpc=9090"]);
 
     scene.set_pods("web", &[("198.18.0.1", false)]);
-    eventually("the check fails", || {
-        scene
-            .consul
-            .checks(NODE)
-            .iter()
-            .any(|check| check["Status"] == "critical")
-    });
+    eventually("the check fails", || scene.consul.checks(NODE).iter().any(|check| check["Status"] == "critical"));
     expect_ports(&fake, &["http=8080*", "rpc=9090"]);
     drop(first);
 
     let writes = fake.writes().len();
     let _daemon = product.start_ready();
-    consistently(A_WHILE, "a restart writes nothing", || {
-        fake.writes().len() == writes
-    });
+    consistently(A_WHILE, "a restart writes nothing", || fake.writes().len() == writes);
     scene.remove("web");
     scene.expect_exports(&[]);
 }
@@ -91,12 +73,6 @@ fn an_older_consul_refuses_the_flag() {
     let old_server = r#"[{"Node": "server-1", "ServiceMeta": {"version": "1.21.5"}}]"#;
     proxy.inject_always("/v1/catalog/service/consul", Fault::Status(200, old_server));
     add_two_ports(&scene);
-    assert_refused(
-        &scene
-            .product()
-            .through(proxy.port)
-            .flag("-consul-multiport"),
-        "1.22",
-    );
+    assert_refused(&scene.product().through(proxy.port).flag("-consul-multiport"), "1.22");
     assert!(scene.exports().is_empty());
 }

@@ -2,6 +2,7 @@
 
 use lab::stand_in::{Fault, FaultyProxy, TcpProxy};
 use lab::{ConsulOptions, consistently, eventually};
+use serde_json::{Value, json};
 
 use crate::scene::{A_WHILE, FAST_PASSES, Scene, assert_mentions};
 
@@ -9,14 +10,8 @@ use crate::scene::{A_WHILE, FAST_PASSES, Scene, assert_mentions};
 fn a_kubernetes_outage_removes_nothing_even_across_a_restart() {
     let scene = Scene::new();
     let path = TcpProxy::to(scene.kubernetes.port);
-    let kubeconfig = scene
-        .kubernetes
-        .kubeconfig_through(path.port, &scene.kubernetes.admin_token);
-    let mut daemon = scene
-        .product()
-        .kubeconfig(&kubeconfig)
-        .flag(FAST_PASSES)
-        .start_ready();
+    let kubeconfig = scene.kubernetes.kubeconfig_through(path.port, &scene.kubernetes.admin_token);
+    let mut daemon = scene.product().kubeconfig(&kubeconfig).flag(FAST_PASSES).start_ready();
     scene.sync_both_ways();
     let before = scene.versions();
 
@@ -36,24 +31,24 @@ fn a_kubernetes_outage_removes_nothing_even_across_a_restart() {
 #[test]
 fn a_consul_outage_removes_nothing_even_across_a_restart() {
     let mut scene = Scene::with(ConsulOptions::default());
+    // A restarted leader answers careless reads from a partial catalog while it replays its log.
+    let filler: Value = (0..64).map(|key| json!({"KV": {"Verb": "set", "Key": format!("filler/{key}")}})).collect();
+    for _ in 0..400 {
+        scene.consul.api.put("/v1/txn", &filler);
+    }
     let mut daemon = scene.start(&[FAST_PASSES]);
     scene.sync_both_ways();
     let before = scene.versions();
 
     scene.consul.servers[0].kill();
     eventually("it is not ready", || !daemon.is_ready());
-    assert_mentions(
-        &daemon.admin.send("GET", "/readyz", None).unwrap().body,
-        &["Consul"],
-    );
+    assert_mentions(&daemon.admin.send("GET", "/readyz", None).unwrap().body, &["Consul"]);
     assert_eq!(daemon.admin.status("/livez"), Some(200));
     assert_eq!(daemon.admin.status("/health/ready"), Some(204));
 
     daemon.restart();
     consistently(A_WHILE, "the import stays", || scene.imports() == ["db-1"]);
-    eventually("it has never reached Consul", || {
-        daemon.admin.status("/health/ready") == Some(500)
-    });
+    eventually("it has never reached Consul", || daemon.admin.status("/health/ready") == Some(500));
 
     scene.consul.servers[0].restart();
     daemon.wait_ready();
@@ -87,18 +82,10 @@ fn failed_and_unfinished_reads_remove_nothing() {
     let before = scene.versions();
     drop(first);
 
-    for path in [
-        "/v1/catalog/services",
-        "/v1/catalog/node-services",
-        "/v1/health/node",
-    ] {
+    for path in ["/v1/catalog/services", "/v1/catalog/node-services", "/v1/health/node"] {
         proxy.inject(path, 1, Fault::CutReply);
         proxy.inject(path, 1, Fault::Status(500, "rpc error: EOF"));
-        proxy.inject(
-            path,
-            1,
-            Fault::Status(200, "<html>Welcome to the load balancer</html>"),
-        );
+        proxy.inject(path, 1, Fault::Status(200, "<html>Welcome to the load balancer</html>"));
     }
     let _daemon = product.start();
     scene.sync_both_ways();

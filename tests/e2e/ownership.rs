@@ -13,12 +13,8 @@ fn claim(scene: &Scene, tag: &str) -> String {
 #[test]
 fn instances_on_other_nodes_or_without_our_tag_are_left_alone() {
     let scene = Scene::new();
-    scene
-        .consul
-        .register_on("other-cluster", "web", &json!({"Tags": ["k8s"]}));
-    scene
-        .consul
-        .register_on(NODE, "by-hand", &json!({"Address": "192.0.2.6"}));
+    scene.consul.register_on("other-cluster", "web", &json!({"Tags": ["k8s"]}));
+    scene.consul.register_on(NODE, "by-hand", &json!({"Address": "192.0.2.6"}));
     let (before, elsewhere) = (scene.versions(), scene.consul.instances("other-cluster"));
     scene.add("web", &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
@@ -34,9 +30,7 @@ fn instances_on_other_nodes_or_without_our_tag_are_left_alone() {
 fn a_foreign_instance_with_one_of_our_ids_is_reported_and_kept() {
     let scene = Scene::new();
     let id = "web-75c6a2f4b730";
-    scene
-        .consul
-        .register_on(NODE, "web", &json!({"ID": id, "Address": "192.0.2.6"}));
+    scene.consul.register_on(NODE, "web", &json!({"ID": id, "Address": "192.0.2.6"}));
     scene.add("web", &["198.18.0.1", "198.18.0.2"]);
     let daemon = scene.start(&[]);
     daemon.wait_for_problem("taken", id);
@@ -58,9 +52,7 @@ fn another_writer_of_our_instances_is_reported_as_a_fight() {
         !daemon.problems("fight").is_empty()
     });
     scene.sync_both_ways();
-    eventually("it repairs once the other writer stops", || {
-        scene.consul.health("web").len() == 1
-    });
+    eventually("it repairs once the other writer stops", || scene.consul.health("web").len() == 1);
 }
 
 #[test]
@@ -90,16 +82,9 @@ fn two_tags_share_a_node_and_auto_names_the_cluster() {
     let scene = Scene::new();
     scene.add("web", &["198.18.0.1"]);
     let _first = scene.start(&["-owner-id=auto", "-to-k8s=false"]);
-    let _second = scene.start(&[
-        "-owner-id=west",
-        "-consul-k8s-tag=west",
-        "-consul-service-prefix=west-",
-        "-to-k8s=false",
-    ]);
-    scene.expect_exports(&[
-        "web 198.18.0.1:8080 passing",
-        "west-web 198.18.0.1:8080 passing",
-    ]);
+    let _second =
+        scene.start(&["-owner-id=west", "-consul-k8s-tag=west", "-consul-service-prefix=west-", "-to-k8s=false"]);
+    scene.expect_exports(&["web 198.18.0.1:8080 passing", "west-web 198.18.0.1:8080 passing"]);
 
     let system = scene.get("Namespace", "kube-system").unwrap();
     assert_eq!(claim(&scene, "k8s"), system["metadata"]["uid"]);

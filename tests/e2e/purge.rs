@@ -22,30 +22,23 @@ fn it_shows_what_would_go_and_removes_nothing_without_a_yes() {
     let before = scene.versions();
     for answer in ["no\n", ""] {
         let output = scene.product().command(&["purge"]).input(answer).run();
-        assert_mentions(&output.stdout, &["web-1", "db-2"]);
+        assert_mentions(&output.stderr, &["web-1", "db-2"]);
         assert_eq!(scene.versions(), before);
     }
+    scene.product().command(&["purge"]).input("yes\n").run().success();
+    assert!(scene.versions().is_empty());
 }
 
 #[test]
 fn it_removes_what_is_ours_on_the_chosen_side_and_nothing_else() {
     let scene = synced(&[]);
-    scene
-        .consul
-        .register_on(NODE, "by-hand", &json!({"Address": "192.0.2.6"}));
-    let report = scene
-        .product()
-        .run(&["purge", "-yes", "-to-k8s=false", "-output=json"])
-        .success()
-        .json();
+    scene.consul.register_on(NODE, "by-hand", &json!({"Address": "192.0.2.6"}));
+    let report = scene.product().run(&["purge", "-yes", "-to-k8s=false", "-output=json"]).success().json();
     assert_eq!(items(&report["changes"]).len(), 2, "{report}");
     assert_eq!(scene.exports(), ["by-hand 192.0.2.6:8080"]);
     assert_eq!(scene.imports(), ["db-1", "db-2"]);
 
-    scene
-        .product()
-        .run(&["purge", "-yes", "-to-consul=false"])
-        .success();
+    scene.product().run(&["purge", "-yes", "-to-consul=false"]).success();
     assert!(scene.imports().is_empty());
     assert!(scene.get("Service", "web-1").is_some());
     assert_eq!(scene.consul.health("db-1").len(), 1);
@@ -64,9 +57,7 @@ fn emptied_nodes_go_too_shards_included() {
 fn another_owners_exports_are_not_purged() {
     let scene = synced(&["-owner-id=east"]);
     let before = scene.versions();
-    let output = scene
-        .product()
-        .run(&["purge", "-yes", "-to-k8s=false", "-owner-id=west"]);
+    let output = scene.product().run(&["purge", "-yes", "-to-k8s=false", "-owner-id=west"]);
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_mentions(&output.stderr, &["east"]);
     assert_eq!(scene.versions(), before);
@@ -89,12 +80,8 @@ fn the_deployment_is_stopped_and_its_lease_taken_before_anything_goes() {
     scene.sync_both_ways();
     let before = scene.versions();
 
-    let mut purge = product
-        .command(&["purge", "-yes", "-stop-deployment=sync"])
-        .spawn();
-    eventually("the Deployment is scaled down", || {
-        scene.get("Deployment", "sync").unwrap()["spec"]["replicas"] == 0
-    });
+    let mut purge = product.command(&["purge", "-yes", "-stop-deployment=sync"]).spawn();
+    eventually("the Deployment is scaled down", || scene.get("Deployment", "sync").unwrap()["spec"]["replicas"] == 0);
     scene.assert_stays_as(&before);
     // There is no kubelet to do it.
     daemon.stop();
@@ -105,15 +92,11 @@ fn the_deployment_is_stopped_and_its_lease_taken_before_anything_goes() {
 #[test]
 fn the_flag_of_consul_k8s_needs_no_kubernetes_and_honours_the_filter() {
     let scene = synced(&["-consul-k8s-tag=custom"]);
-    let job = scene
-        .product()
-        .kubeconfig(&scene.kubernetes.kubeconfig_through(free_port(), "none"));
-    job.run(&["sync-catalog", PURGE_NODE, r#"-filter=Service == "web-1""#])
-        .success();
+    let job = scene.product().kubeconfig(&scene.kubernetes.kubeconfig_through(free_port(), "none"));
+    job.run(&["sync-catalog", PURGE_NODE, r#"-filter=Service == "web-1""#]).success();
     assert_eq!(scene.exports(), ["web-2 198.18.9.2:8080 passing"]);
 
-    job.run(&["sync-catalog", PURGE_NODE, "-consul-k8s-tag=another"])
-        .success();
+    job.run(&["sync-catalog", PURGE_NODE, "-consul-k8s-tag=another"]).success();
     assert_eq!(scene.exports().len(), 1);
 
     job.run(&["sync-catalog", PURGE_NODE]).success();
@@ -124,10 +107,7 @@ fn the_flag_of_consul_k8s_needs_no_kubernetes_and_honours_the_filter() {
 #[test]
 fn an_unreachable_consul_fails_it_with_the_cause() {
     let scene = Scene::new();
-    let output = scene
-        .product()
-        .through(free_port())
-        .run(&["purge", "-yes", "-timeout=2s"]);
+    let output = scene.product().through(free_port()).run(&["purge", "-yes", "-timeout=2s"]);
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_mentions(&output.stderr, &["refused"]);
 }

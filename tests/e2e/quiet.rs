@@ -10,25 +10,15 @@ use crate::scene::{A_WHILE, FAST_PASSES, NODE, Scene};
 #[test]
 fn a_restart_writes_nothing_and_idling_logs_nothing() {
     let scene = Scene::new();
-    let unusual = scene
-        .service("unusual")
-        .annotate("service-weight", "7")
-        .annotate("service-tags", "b,a");
-    scene.add_service(
-        &unusual.annotate("service-meta-empty", ""),
-        &["198.18.0.1", "198.18.0.2"],
-    );
+    let unusual = scene.service("unusual").annotate("service-weight", "7").annotate("service-tags", "b,a");
+    scene.add_service(&unusual.annotate("service-meta-empty", ""), &["198.18.0.1", "198.18.0.2"]);
     let first = scene.start(&[]);
     scene.sync_both_ways();
     let before = scene.versions();
     drop(first);
 
     let proxy = FaultyProxy::before(&scene.consul);
-    let daemon = scene
-        .product()
-        .through(proxy.port)
-        .flag(FAST_PASSES)
-        .start_ready();
+    let daemon = scene.product().through(proxy.port).flag(FAST_PASSES).start_ready();
     scene.assert_stays_as(&before);
     let log = daemon.log();
     consistently(A_WHILE, "the log stands still", || daemon.log() == log);
@@ -59,10 +49,7 @@ fn a_readiness_flip_writes_one_check() {
     let earlier = proxy.writes().len();
 
     scene.set_pods("web", &[("198.18.0.1", true), ("198.18.0.2", false)]);
-    scene.expect_exports(&[
-        "web 198.18.0.1:8080 passing",
-        "web 198.18.0.2:8080 critical",
-    ]);
+    scene.expect_exports(&["web 198.18.0.1:8080 passing", "web 198.18.0.2:8080 critical"]);
     let writes = proxy.writes().split_off(earlier);
     let operations: Vec<_> = writes.iter().flat_map(|write| items(&write.body)).collect();
     assert_eq!(operations.len(), 1, "{operations:?}");
@@ -97,15 +84,10 @@ fn what_consul_k8s_wrote_is_adopted_without_a_write() {
     });
     scene.consul.api.put("/v1/catalog/register", &registration);
     scene.consul.register("db");
-    let target =
-        json!({"type": "ExternalName", "externalName": "db.service.consul", "ports": null});
-    scene.kubernetes.create(
-        &scene
-            .service("db")
-            .spec(&target)
-            .label("consul", "true")
-            .annotate("service-sync", "false"),
-    );
+    let target = json!({"type": "ExternalName", "externalName": "db.service.consul", "ports": null});
+    scene
+        .kubernetes
+        .create(&scene.service("db").spec(&target).label("consul", "true").annotate("service-sync", "false"));
     let before = scene.versions();
 
     let _daemon = scene.start(&[]);

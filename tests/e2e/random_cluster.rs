@@ -17,21 +17,13 @@ pub struct RandomCluster<'a> {
 
 impl<'a> RandomCluster<'a> {
     pub fn new(scene: &'a Scene, seed: u64) -> Self {
-        Self {
-            scene,
-            rng: Rng::with_seed(seed),
-            node: scene.add_node("a", &[("ExternalIP", "203.0.113.1")]),
-        }
+        Self { scene, rng: Rng::with_seed(seed), node: scene.add_node("a", &[("ExternalIP", "203.0.113.1")]) }
     }
 
     /// Flags that change what is exported, and where it is stored.
     pub fn flags(&mut self) -> Vec<&'static str> {
-        let optional = [
-            "-sync-lb-services-endpoints",
-            "-consul-node-shards=3",
-            "-import-deny=db-1",
-            "-consul-domain=corp",
-        ];
+        let optional =
+            ["-sync-lb-services-endpoints", "-consul-node-shards=3", "-import-deny=db-1", "-consul-domain=corp"];
         optional.into_iter().filter(|_| self.one_in(3)).collect()
     }
 
@@ -47,9 +39,7 @@ impl<'a> RandomCluster<'a> {
         for node in self.scene.nodes() {
             for instance in self.scene.consul.instances(&node) {
                 if self.one_in(8) {
-                    self.scene
-                        .consul
-                        .deregister_from(&node, text(&instance["ID"]));
+                    self.scene.consul.deregister_from(&node, text(&instance["ID"]));
                 }
             }
         }
@@ -76,12 +66,9 @@ impl<'a> RandomCluster<'a> {
             }
         }
         let pod = |rng: &mut Rng, host| {
-            manifest::endpoint(&format!("198.18.0.{host}"), rng.u8(..4) > 0)
-                .with(&json!({"nodeName": self.node}))
+            manifest::endpoint(&format!("198.18.0.{host}"), rng.u8(..4) > 0).with(&json!({"nodeName": self.node}))
         };
-        let pods: Vec<_> = (1..=self.rng.u8(..5))
-            .map(|host| pod(&mut self.rng, host))
-            .collect();
+        let pods: Vec<_> = (1..=self.rng.u8(..5)).map(|host| pod(&mut self.rng, host)).collect();
         self.scene.set_endpoints(name, &pods);
     }
 

@@ -13,40 +13,21 @@ const READ_SLICES: Rule = Rule::new("discovery.k8s.io", "endpointslices", "get l
 /// An installation with these rights in the namespace `scope`, or everywhere.
 pub fn restricted(scene: &Scene, scope: Option<&str>, rules: &[Rule]) -> Product {
     let token = scene.kubernetes.create_account(&scene.namespace, ACCOUNT);
-    scene
-        .kubernetes
-        .grant(&scene.namespace, ACCOUNT, scope, rules);
-    scene
-        .product()
-        .kubeconfig(&scene.kubernetes.kubeconfig_for(&token))
+    scene.kubernetes.grant(&scene.namespace, ACCOUNT, scope, rules);
+    scene.product().kubeconfig(&scene.kubernetes.kubeconfig_for(&token))
 }
 
 #[test]
 fn the_rights_of_consul_k8s_are_enough() {
     let scene = Scene::new();
     let node = scene.add_node("a", &[("ExternalIP", "203.0.113.1")]);
-    let port = scene.add_node_port(
-        scene
-            .service("web")
-            .annotate("service-meta-wants.event", "1"),
-        &node,
-    );
-    let rules = [
-        READ_SERVICES,
-        WRITE_SERVICES,
-        READ_SLICES,
-        Rule::new("", "nodes", "get"),
-    ];
-    let _daemon = restricted(&scene, None, &rules)
-        .flags(&["-leader-elect", "-owner-id=auto", FAST_PASSES])
-        .start_ready();
+    let port = scene.add_node_port(scene.service("web").annotate("service-meta-wants.event", "1"), &node);
+    let rules = [READ_SERVICES, WRITE_SERVICES, READ_SLICES, Rule::new("", "nodes", "get")];
+    let _daemon =
+        restricted(&scene, None, &rules).flags(&["-leader-elect", "-owner-id=auto", FAST_PASSES]).start_ready();
     scene.expect_exports(&[&format!("web 203.0.113.1:{port} passing")]);
 
-    scene.patch(
-        "Node",
-        &node,
-        &manifest::node(&node, &[("ExternalIP", "203.0.113.2")]),
-    );
+    scene.patch("Node", &node, &manifest::node(&node, &[("ExternalIP", "203.0.113.2")]));
     scene.expect_exports(&[&format!("web 203.0.113.2:{port} passing")]);
     scene.sync_both_ways();
 }
@@ -54,21 +35,10 @@ fn the_rights_of_consul_k8s_are_enough() {
 #[test]
 fn roles_in_the_allowed_namespaces_are_enough() {
     let (scene, other) = (Scene::new(), new_namespace());
-    let product = restricted(
-        &scene,
-        Some(&scene.namespace),
-        &[READ_SERVICES, WRITE_SERVICES, READ_SLICES],
-    );
-    scene.kubernetes.grant(
-        &scene.namespace,
-        ACCOUNT,
-        Some(&other),
-        &[READ_SERVICES, READ_SLICES],
-    );
+    let product = restricted(&scene, Some(&scene.namespace), &[READ_SERVICES, WRITE_SERVICES, READ_SLICES]);
+    scene.kubernetes.grant(&scene.namespace, ACCOUNT, Some(&other), &[READ_SERVICES, READ_SLICES]);
     scene.add_service(&manifest::service(&other, "blog"), &["198.18.0.1"]);
-    let _daemon = product
-        .flags(&["-allow-k8s-namespace", &other])
-        .start_ready();
+    let _daemon = product.flags(&["-allow-k8s-namespace", &other]).start_ready();
     scene.expect_exports(&["blog 198.18.0.1:8080 passing"]);
     scene.sync_both_ways();
 }
@@ -81,18 +51,12 @@ fn slices_that_may_not_be_listed_are_unknown_until_they_may() {
     let before = scene.versions();
     drop(first);
 
-    let daemon = restricted(&scene, None, &[READ_SERVICES, WRITE_SERVICES])
-        .flag(FAST_PASSES)
-        .start();
-    eventually("the log names the missing right", || {
-        daemon.log().to_lowercase().contains("endpointslices")
-    });
+    let daemon = restricted(&scene, None, &[READ_SERVICES, WRITE_SERVICES]).flag(FAST_PASSES).start();
+    eventually("the log names the missing right", || daemon.log().to_lowercase().contains("endpointslices"));
     scene.assert_stays_as(&before);
     assert!(!daemon.is_ready());
 
-    scene
-        .kubernetes
-        .grant(&scene.namespace, ACCOUNT, None, &[READ_SLICES]);
+    scene.kubernetes.grant(&scene.namespace, ACCOUNT, None, &[READ_SLICES]);
     scene.sync_both_ways();
     scene.assert_untouched(&before);
 }

@@ -7,10 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use lab::manifest::{self, Manifest};
-use lab::{
-    Consul, ConsulOptions, Daemon, Kubernetes, Product, consistently, eventually, eventually_eq,
-    text,
-};
+use lab::{Consul, ConsulOptions, Daemon, Kubernetes, Product, consistently, eventually, eventually_eq, text};
 use serde_json::{Value, json};
 
 pub const NODE: &str = "k8s-sync";
@@ -47,12 +44,7 @@ impl Scene {
     }
 
     pub fn around(consul: Consul) -> Self {
-        Self {
-            kubernetes: &KUBERNETES,
-            consul,
-            namespace: new_namespace(),
-            crossings: 0.into(),
-        }
+        Self { kubernetes: &KUBERNETES, consul, namespace: new_namespace(), crossings: 0.into() }
     }
 
     pub fn product(&self) -> Product {
@@ -78,11 +70,7 @@ impl Scene {
     /// Creates a Service with ready pods at these addresses, and returns it as stored.
     pub fn add_service(&self, service: &Value, pods: &[&str]) -> Value {
         let metadata = &service["metadata"];
-        self.kubernetes.create(&manifest::ready_slice(
-            text(&metadata["namespace"]),
-            text(&metadata["name"]),
-            pods,
-        ));
+        self.kubernetes.create(&manifest::ready_slice(text(&metadata["namespace"]), text(&metadata["name"]), pods));
         self.kubernetes.create(service)
     }
 
@@ -103,10 +91,7 @@ impl Scene {
 
     /// Each pod is an address and whether it is ready.
     pub fn set_pods(&self, name: &str, pods: &[(&str, bool)]) {
-        let endpoints: Vec<_> = pods
-            .iter()
-            .map(|&(address, ready)| manifest::endpoint(address, ready))
-            .collect();
+        let endpoints: Vec<_> = pods.iter().map(|&(address, ready)| manifest::endpoint(address, ready)).collect();
         self.set_endpoints(name, &endpoints);
     }
 
@@ -150,11 +135,7 @@ impl Scene {
 
     /// The sync's node and its shards.
     pub fn nodes(&self) -> Vec<String> {
-        let names = self
-            .consul
-            .nodes()
-            .into_iter()
-            .map(|node| text(&node["Node"]).to_owned());
+        let names = self.consul.nodes().into_iter().map(|node| text(&node["Node"]).to_owned());
         names.filter(|name| name.starts_with(NODE)).collect()
     }
 
@@ -164,9 +145,7 @@ impl Scene {
         for node in self.nodes() {
             let (instances, checks) = (self.consul.instances(&node), self.consul.checks(&node));
             all.extend(instances.into_iter().map(|instance| {
-                let check = checks
-                    .iter()
-                    .find(|check| check["ServiceID"] == instance["ID"]);
+                let check = checks.iter().find(|check| check["ServiceID"] == instance["ID"]);
                 instance.with(&json!({"Check": check}))
             }));
         }
@@ -176,24 +155,16 @@ impl Scene {
     /// Sorted lines such as `web 198.18.0.1:8080 passing`; one without a check ends at the port.
     pub fn exports(&self) -> Vec<String> {
         let line = |instance: &Value| {
-            let [name, address, health] = [
-                &instance["Service"],
-                &instance["Address"],
-                &instance["Check"]["Status"],
-            ]
-            .map(text);
-            format!("{name} {address}:{} {health}", instance["Port"])
-                .trim_end()
-                .to_owned()
+            let [name, address, health] =
+                [&instance["Service"], &instance["Address"], &instance["Check"]["Status"]].map(text);
+            format!("{name} {address}:{} {health}", instance["Port"]).trim_end().to_owned()
         };
         sorted(self.instances().iter().map(line))
     }
 
     /// The names of the `ExternalName` Services, but for the import of Consul's own service.
     pub fn imports(&self) -> Vec<String> {
-        let names = self
-            .external_names()
-            .map(|service| text(&service["metadata"]["name"]).to_owned());
+        let names = self.external_names().map(|service| text(&service["metadata"]["name"]).to_owned());
         sorted(names.filter(|name| !name.ends_with("consul")))
     }
 
@@ -221,26 +192,18 @@ impl Scene {
         self.add(&web, &[&format!("198.18.9.{number}")]);
         self.consul.register(&db);
         let is_exported = |entry: &Value| entry["Checks"][0]["Status"] == "passing";
-        eventually(&format!("{web} is exported"), || {
-            self.consul.health(&web).iter().any(is_exported)
-        });
-        eventually(&format!("{db} is imported"), || {
-            self.get("Service", &db).is_some()
-        });
+        eventually(&format!("{web} is exported"), || self.consul.health(&web).iter().any(is_exported));
+        eventually(&format!("{db} is imported"), || self.get("Service", &db).is_some());
     }
 
     /// Exports are keyed by their ID, and imports by `namespace/name`.
     pub fn versions(&self) -> Versions {
         let exports = self.instances().into_iter().map(|instance| {
-            let version = format!(
-                "{} {}",
-                instance["ModifyIndex"], instance["Check"]["ModifyIndex"]
-            );
+            let version = format!("{} {}", instance["ModifyIndex"], instance["Check"]["ModifyIndex"]);
             (text(&instance["ID"]).to_owned(), version)
         });
         let imports = self.external_names().map(|service| {
-            let [name, version] =
-                ["name", "resourceVersion"].map(|key| text(&service["metadata"][key]));
+            let [name, version] = ["name", "resourceVersion"].map(|key| text(&service["metadata"][key]));
             (format!("{}/{name}", self.namespace), version.to_owned())
         });
         exports.chain(imports).collect()
@@ -250,10 +213,7 @@ impl Scene {
     pub fn assert_untouched(&self, before: &Versions) {
         assert!(!before.is_empty(), "there was nothing to protect");
         let now = self.versions();
-        let touched: Vec<_> = before
-            .keys()
-            .filter(|&key| now.get(key) != before.get(key))
-            .collect();
+        let touched: Vec<_> = before.keys().filter(|&key| now.get(key) != before.get(key)).collect();
         assert!(touched.is_empty(), "rewritten or removed: {touched:?}");
     }
 
@@ -283,10 +243,7 @@ pub fn sorted(lines: impl IntoIterator<Item = String>) -> Vec<String> {
 #[track_caller]
 pub fn assert_mentions(message: &str, phrases: &[&str]) {
     for phrase in phrases {
-        assert!(
-            message.contains(phrase),
-            "{phrase:?} is missing from:\n{message}"
-        );
+        assert!(message.contains(phrase), "{phrase:?} is missing from:\n{message}");
     }
 }
 

@@ -8,10 +8,7 @@ use crate::scene::{FAST_PASSES, Scene};
 #[test]
 fn a_catalog_that_only_looks_empty_removes_nothing() {
     let scene = Scene::with_acl();
-    let first = scene
-        .product()
-        .token(&scene.consul.token(SYNC_POLICY).secret)
-        .start_ready();
+    let first = scene.product().token(&scene.consul.token(SYNC_POLICY).secret).start_ready();
     scene.sync_both_ways();
     let before = scene.versions();
     drop(first);
@@ -28,18 +25,11 @@ fn a_catalog_that_only_looks_empty_removes_nothing() {
 fn an_import_that_the_token_can_no_longer_read_stays_until_it_can() {
     let scene = Scene::with_acl();
     let token = scene.consul.token(SYNC_POLICY);
-    let daemon = scene
-        .product()
-        .token(&token.secret)
-        .flag(FAST_PASSES)
-        .start_ready();
+    let daemon = scene.product().token(&token.secret).flag(FAST_PASSES).start_ready();
     scene.sync_both_ways();
     scene.sync_both_ways();
 
-    scene.consul.set_rules(
-        &token,
-        &format!(r#"{SYNC_POLICY} service "db-1" {{ policy = "deny" }}"#),
-    );
+    scene.consul.set_rules(&token, &format!(r#"{SYNC_POLICY} service "db-1" {{ policy = "deny" }}"#));
     daemon.wait_for_problem("hidden", "db-1");
     scene.consul.deregister("db-1");
     scene.consul.deregister("db-2");
@@ -66,11 +56,7 @@ fn an_unknown_token_is_named_as_the_cause_and_never_shown() {
     let scene = Scene::with_acl();
     let token = scene.consul.token(SYNC_POLICY);
     scene.consul.revoke(&token.accessor);
-    let mut daemon = scene
-        .product()
-        .flag(format!("-token={}", token.secret))
-        .flag("-log-level=trace")
-        .start();
+    let mut daemon = scene.product().flag(format!("-token={}", token.secret)).flag("-log-level=trace").start();
     daemon.wait_for_log("-token");
     assert!(daemon.is_running() && !daemon.is_ready());
     assert!(!daemon.log().contains(&token.secret));
@@ -81,17 +67,9 @@ fn a_redirect_is_not_followed() {
     let scene = Scene::with_acl();
     let [proxy, elsewhere] = [(); 2].map(|()| FaultyProxy::before(&scene.consul));
     for path in ["/v1/txn", "/v1/catalog/services", "/v1/status/leader"] {
-        proxy.inject(
-            path,
-            1,
-            Fault::Redirect(format!("http://127.0.0.1:{}", elsewhere.port)),
-        );
+        proxy.inject(path, 1, Fault::Redirect(format!("http://127.0.0.1:{}", elsewhere.port)));
     }
-    let _daemon = scene
-        .product()
-        .through(proxy.port)
-        .token(&scene.consul.root_token)
-        .start();
+    let _daemon = scene.product().through(proxy.port).token(&scene.consul.root_token).start();
     scene.sync_both_ways();
     eventually("every redirect has been sent", || proxy.is_spent());
     assert_eq!(elsewhere.requests().len(), 0);

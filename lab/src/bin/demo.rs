@@ -45,24 +45,15 @@ fn main() {
 
 impl Demo {
     fn start() -> Self {
-        println!(
-            "Starting etcd, kube-apiserver, Consul {} and catalog-sync on loopback",
-            Consul::version()
-        );
+        println!("Starting etcd, kube-apiserver, Consul {} and catalog-sync on loopback", Consul::version());
         let kubernetes = Kubernetes::start();
         let consul = Consul::start(ConsulOptions::in_memory());
-        let built = env::current_exe()
-            .expect("our own path")
-            .with_file_name("catalog-sync");
+        let built = env::current_exe().expect("our own path").with_file_name("catalog-sync");
         let mut daemon = Product::new(Product::binary(built), &kubernetes.kubeconfig(), &consul)
             .flags(&["-allow-k8s-namespace=*", "-k8s-service-prefix=consul-"])
             .start();
         daemon.wait_ready();
-        Self {
-            daemon,
-            consul,
-            kubernetes,
-        }
+        Self { daemon, consul, kubernetes }
     }
 
     fn export_a_service(&self) {
@@ -70,28 +61,19 @@ impl Demo {
         self.kubernetes.create(&manifest::node("node-a", &[]));
         self.wait_for_the_controller();
         for (name, address) in PODS {
-            self.kubernetes
-                .create(&manifest::pod(NAMESPACE, name, address).label("app", "web"));
+            self.kubernetes.create(&manifest::pod(NAMESPACE, name, address).label("app", "web"));
         }
-        let service =
-            manifest::service(NAMESPACE, "web").spec(&json!({"selector": {"app": "web"}}));
-        let took = time(
-            || drop(self.kubernetes.create(&service)),
-            || self.health().len() == PODS.len(),
-        );
+        let service = manifest::service(NAMESPACE, "web").spec(&json!({"selector": {"app": "web"}}));
+        let took = time(|| drop(self.kubernetes.create(&service)), || self.health().len() == PODS.len());
         self.show_consul(took);
     }
 
     /// Keeps the start of kube-controller-manager out of the first measurement.
     fn wait_for_the_controller(&self) {
-        let probe =
-            manifest::service("kube-public", "probe").spec(&json!({"selector": {"app": "none"}}));
+        let probe = manifest::service("kube-public", "probe").spec(&json!({"selector": {"app": "none"}}));
         self.kubernetes.create(&probe);
         eventually("the EndpointSlice controller runs", || {
-            !self
-                .kubernetes
-                .list("EndpointSlice", "kube-public")
-                .is_empty()
+            !self.kubernetes.list("EndpointSlice", "kube-public").is_empty()
         });
         self.kubernetes.delete("Service", "kube-public", "probe");
     }
@@ -100,12 +82,7 @@ impl Demo {
         let (pod, _) = PODS[1];
         println!("\n2. The pod {pod} fails its readiness probe");
         let took = time(
-            || {
-                drop(
-                    self.kubernetes
-                        .patch("Pod", NAMESPACE, pod, &manifest::pod_readiness(false)),
-                )
-            },
+            || drop(self.kubernetes.patch("Pod", NAMESPACE, pod, &manifest::pod_readiness(false))),
             || self.health().iter().any(|line| line.ends_with("critical")),
         );
         self.show_consul(took);
@@ -117,22 +94,13 @@ impl Demo {
         let took = time(|| self.consul.register("db"), || import().is_some());
         let spec = &import().expect("the import")["spec"];
         println!("   In Kubernetes after {} ms:", took.as_millis());
-        println!(
-            "     Service consul-db, {} -> {}",
-            text(&spec["type"]),
-            text(&spec["externalName"])
-        );
+        println!("     Service consul-db, {} -> {}", text(&spec["type"]), text(&spec["externalName"]));
     }
 
     fn health(&self) -> Vec<String> {
         let line = |entry: &serde_json::Value| {
             let (service, check) = (&entry["Service"], &entry["Checks"][0]);
-            format!(
-                "web  {}:{}  {}",
-                text(&service["Address"]),
-                service["Port"],
-                text(&check["Status"])
-            )
+            format!("web  {}:{}  {}", text(&service["Address"]), service["Port"], text(&check["Status"]))
         };
         let mut lines: Vec<_> = self.consul.health("web").iter().map(line).collect();
         lines.sort();
@@ -140,10 +108,7 @@ impl Demo {
     }
 
     fn show_consul(&self, took: Duration) {
-        println!(
-            "   In Consul after {} ms, Kubernetes's own controller included:",
-            took.as_millis()
-        );
+        println!("   In Consul after {} ms, Kubernetes's own controller included:", took.as_millis());
         for line in self.health() {
             println!("     {line}");
         }

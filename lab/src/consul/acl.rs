@@ -20,20 +20,14 @@ pub struct Token {
 impl Consul {
     /// A new token with a policy of its own.
     pub fn token(&self, rules: &str) -> Token {
-        let token = self
-            .api
-            .put("/v1/acl/token", &json!({"Policies": [self.policy(rules)]}));
-        Token {
-            accessor: text(&token["AccessorID"]).into(),
-            secret: text(&token["SecretID"]).into(),
-        }
+        let token = self.api.put("/v1/acl/token", &json!({"Policies": [self.policy(rules)]}));
+        Token { accessor: text(&token["AccessorID"]).into(), secret: text(&token["SecretID"]).into() }
     }
 
     /// Replaces the rights of a token.
     pub fn set_rules(&self, token: &Token, rules: &str) {
         let path = format!("/v1/acl/token/{}", token.accessor);
-        self.api
-            .put(&path, &json!({"Policies": [self.policy(rules)]}));
+        self.api.put(&path, &json!({"Policies": [self.policy(rules)]}));
     }
 
     pub fn revoke(&self, accessor: &str) {
@@ -42,31 +36,19 @@ impl Consul {
 
     /// Lets the `ServiceAccount`s of `namespace` log in through `method`, with [`SYNC_POLICY`].
     /// `fields` are merged over the auth method's definition.
-    pub fn allow_login(
-        &self,
-        method: &str,
-        kubernetes: &Kubernetes,
-        namespace: &str,
-        fields: &Value,
-    ) {
+    pub fn allow_login(&self, method: &str, kubernetes: &Kubernetes, namespace: &str, fields: &Value) {
         let reviewer = format!("reviewer-{:08x}", fastrand::u32(..));
         let reviewer_token = kubernetes.create_account(namespace, &reviewer);
-        let rules = [
-            Rule::new("authentication.k8s.io", "tokenreviews", "create"),
-            Rule::new("", "serviceaccounts", "get"),
-        ];
+        let rules =
+            [Rule::new("authentication.k8s.io", "tokenreviews", "create"), Rule::new("", "serviceaccounts", "get")];
         kubernetes.grant(namespace, &reviewer, None, &rules);
         let definition = json!({"Name": method, "Type": "kubernetes", "Config": {
             "Host": kubernetes.api.base(),
             "CACert": kubernetes.authority.pem(),
             "ServiceAccountJWT": reviewer_token,
         }});
-        self.api
-            .put("/v1/acl/auth-method", &definition.with(fields));
-        self.api.put(
-            "/v1/acl/role",
-            &json!({"Name": method, "Policies": [self.policy(SYNC_POLICY)]}),
-        );
+        self.api.put("/v1/acl/auth-method", &definition.with(fields));
+        self.api.put("/v1/acl/role", &json!({"Name": method, "Policies": [self.policy(SYNC_POLICY)]}));
         let binding = json!({
             "AuthMethod": method,
             "BindType": "role",
@@ -82,20 +64,14 @@ impl Consul {
         let read = |entry: &Value| {
             let accessor = text(&entry["AccessorID"]).to_owned();
             let token = self.api.try_get(&format!("/v1/acl/token/{accessor}"))?;
-            Some(Token {
-                accessor,
-                secret: text(&token["SecretID"]).into(),
-            })
+            Some(Token { accessor, secret: text(&token["SecretID"]).into() })
         };
         items(&listed).iter().filter_map(read).collect()
     }
 
     /// A link to a new policy.
     fn policy(&self, rules: &str) -> Value {
-        let policy = self.api.put(
-            "/v1/acl/policy",
-            &json!({"Name": new_secret(), "Rules": rules}),
-        );
+        let policy = self.api.put("/v1/acl/policy", &json!({"Name": new_secret(), "Rules": rules}));
         json!({"ID": policy["ID"]})
     }
 }

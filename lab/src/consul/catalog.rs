@@ -27,10 +27,7 @@ impl Consul {
 
     /// Removes one instance, or the whole node for the ID "".
     pub fn deregister_from(&self, node: &str, id: &str) {
-        self.api.put(
-            "/v1/catalog/deregister",
-            &json!({"Node": node, "ServiceID": id}),
-        );
+        self.api.put("/v1/catalog/deregister", &json!({"Node": node, "ServiceID": id}));
     }
 
     pub fn nodes(&self) -> Vec<Value> {
@@ -38,9 +35,7 @@ impl Consul {
     }
 
     pub fn instances(&self, node: &str) -> Vec<Value> {
-        let reply = self
-            .api
-            .get(&format!("/v1/catalog/node-services/{node}?consistent"));
+        let reply = self.api.get(&format!("/v1/catalog/node-services/{node}?consistent"));
         items(&reply["Services"]).to_vec()
     }
 
@@ -50,19 +45,12 @@ impl Consul {
 
     /// The entries of one service on every node, each with `Node`, `Service` and `Checks`.
     pub fn health(&self, service: &str) -> Vec<Value> {
-        items(
-            &self
-                .api
-                .get(&format!("/v1/health/service/{service}?consistent")),
-        )
-        .to_vec()
+        items(&self.api.get(&format!("/v1/health/service/{service}?consistent"))).to_vec()
     }
 
     /// Moves with every write, even one that changes nothing.
     pub fn raft_index(&self) -> u64 {
         let agent = self.api.get("/v1/agent/self");
-        text(&agent["Stats"]["raft"]["last_log_index"])
-            .parse()
-            .expect("a Raft index")
+        text(&agent["Stats"]["raft"]["last_log_index"]).parse().expect("a Raft index")
     }
 }

@@ -20,24 +20,14 @@ pub struct ConsulOptions {
 
 impl Default for ConsulOptions {
     fn default() -> Self {
-        Self {
-            servers: 1,
-            acl: false,
-            tls: ConsulTls::Off,
-            in_memory: false,
-            grpc_api: false,
-            config: json!({}),
-        }
+        Self { servers: 1, acl: false, tls: ConsulTls::Off, in_memory: false, grpc_api: false, config: json!({}) }
     }
 }
 
 impl ConsulOptions {
     /// The cheapest Consul there is.
     pub fn in_memory() -> Self {
-        Self {
-            in_memory: true,
-            ..Self::default()
-        }
+        Self { in_memory: true, ..Self::default() }
     }
 
     pub fn with_acl(self) -> Self {
@@ -45,10 +35,7 @@ impl ConsulOptions {
     }
 
     pub fn with_grpc_api(self) -> Self {
-        Self {
-            grpc_api: true,
-            ..self
-        }
+        Self { grpc_api: true, ..self }
     }
 
     pub(super) fn fakes_grpc(&self) -> bool {
@@ -83,14 +70,7 @@ pub struct ConsulPorts {
 impl ConsulPorts {
     pub(super) fn allocate() -> Self {
         let [http, https, grpc, dns, serf, rpc] = std::array::from_fn(|_| free_port());
-        Self {
-            http,
-            https,
-            grpc,
-            dns,
-            serf,
-            rpc,
-        }
+        Self { http, https, grpc, dns, serf, rpc }
     }
 }
 
@@ -98,9 +78,7 @@ impl Consul {
     pub(super) fn config(&self, index: usize) -> Value {
         let (host, ports, options) = (Self::host(index), self.ports, &self.options);
         let peers = (0..options.servers).filter(|&peer| peer != index);
-        let peers: Vec<_> = peers
-            .map(|peer| format!("{}:{}", Self::host(peer), ports.serf))
-            .collect();
+        let peers: Vec<_> = peers.map(|peer| format!("{}:{}", Self::host(peer), ports.serf)).collect();
         let mut config = json!({
             "server": true,
             "node_name": format!("server-{}", index + 1),
@@ -138,21 +116,14 @@ impl Consul {
                 "peering": {"enabled": false},
             }));
         }
-        config
-            .with(&self.acl_config())
-            .with(&self.tls_config())
-            .with(&options.config)
+        config.with(&self.acl_config()).with(&self.tls_config()).with(&options.config)
     }
 
     fn acl_config(&self) -> Value {
         if !self.options.acl {
             return json!({});
         }
-        let root = if Self::has_grpc_api() {
-            "initial_management"
-        } else {
-            "master"
-        };
+        let root = if Self::has_grpc_api() { "initial_management" } else { "master" };
         let tokens = json!({root: self.root_token, "agent": self.root_token});
         json!({"acl": {"enabled": true, "default_policy": "deny", "tokens": tokens}})
     }
@@ -174,9 +145,7 @@ impl Consul {
                 "ports": {"https": self.ports.https, "grpc": -1, "grpc_tls": self.ports.grpc},
             })
         } else {
-            files.with(
-                &json!({"verify_incoming_https": mutual, "ports": {"https": self.ports.https}}),
-            )
+            files.with(&json!({"verify_incoming_https": mutual, "ports": {"https": self.ports.https}}))
         }
     }
 }

@@ -47,25 +47,16 @@ impl Consul {
 
     /// Starts one server of a cluster that expects three, so that it never has a leader.
     pub fn start_without_leader() -> Self {
-        let mut consul = Self::prepare(ConsulOptions {
-            servers: 3,
-            ..ConsulOptions::default()
-        });
+        let mut consul = Self::prepare(ConsulOptions { servers: 3, ..ConsulOptions::default() });
         consul.spawn_server();
         let api = consul.api.clone();
-        consul.servers[0].wait_until("Consul answers", || {
-            api.status("/v1/status/leader").is_some()
-        });
+        consul.servers[0].wait_until("Consul answers", || api.status("/v1/status/leader").is_some());
         consul
     }
 
     fn prepare(options: ConsulOptions) -> Self {
         let ports = ConsulPorts::allocate();
-        let root_token = if options.acl {
-            new_secret()
-        } else {
-            String::new()
-        };
+        let root_token = if options.acl { new_secret() } else { String::new() };
         let authority = Authority::new("consul");
         Self {
             servers: Vec::new(),
@@ -88,19 +79,14 @@ impl Consul {
 
     fn spawn_server(&mut self) {
         let index = self.servers.len();
-        let file = self.folder.write(
-            &format!("server-{index}.json"),
-            self.config(index).to_string(),
-        );
-        let launch = Launch::new(binary())
-            .args(["agent", "-config-file", &file])
-            .args(self.options.in_memory.then_some("-dev"));
+        let file = self.folder.write(&format!("server-{index}.json"), self.config(index).to_string());
+        let launch =
+            Launch::new(binary()).args(["agent", "-config-file", &file]).args(self.options.in_memory.then_some("-dev"));
         self.servers.push(launch.spawn());
         if self.options.fakes_grpc() {
             let identity = (self.options.tls != ConsulTls::Off).then_some(&self.identity);
             let address = Self::socket(index, self.ports.grpc);
-            self.fakes
-                .push(FakeGrpc::start(address, identity, self.api_of(index)));
+            self.fakes.push(FakeGrpc::start(address, identity, self.api_of(index)));
         }
     }
 
@@ -109,8 +95,7 @@ impl Consul {
         for index in 0..count {
             let api = self.api_of(index);
             self.servers[index].wait_until("every Consul server is in the catalog", || {
-                api.try_get("/v1/status/leader")
-                    .is_some_and(|leader| leader != "")
+                api.try_get("/v1/status/leader").is_some_and(|leader| leader != "")
                     && api
                         .try_get("/v1/catalog/service/consul?consistent")
                         .is_some_and(|servers| items(&servers).len() == count)
@@ -122,11 +107,7 @@ impl Consul {
     pub fn wait_for_voters(&self, count: usize) {
         eventually("the servers are voters", || {
             let raft = self.api.get("/v1/operator/raft/configuration");
-            items(&raft["Servers"])
-                .iter()
-                .filter(|server| server["Voter"] == true)
-                .count()
-                == count
+            items(&raft["Servers"]).iter().filter(|server| server["Voter"] == true).count() == count
         });
     }
 
@@ -180,9 +161,7 @@ impl Consul {
 
     /// Whether this Consul serves the server watch and login over gRPC, on a port for TLS too.
     pub fn has_grpc_api() -> bool {
-        let numbers = Self::version()
-            .split('.')
-            .map_while(|part| part.parse::<u32>().ok());
+        let numbers = Self::version().split('.').map_while(|part| part.parse::<u32>().ok());
         numbers.ge([1, 14])
     }
 }
@@ -194,7 +173,5 @@ fn binary() -> PathBuf {
 
 fn client(index: usize, port: u16, token: &str) -> Http {
     let base = format!("http://{}:{port}", Consul::host(index));
-    Http::new(base)
-        .with_header("X-Consul-Token", token)
-        .patient()
+    Http::new(base).with_header("X-Consul-Token", token).patient()
 }

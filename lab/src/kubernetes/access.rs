@@ -15,11 +15,7 @@ pub struct Rule {
 
 impl Rule {
     pub const fn new(group: &'static str, resources: &'static str, verbs: &'static str) -> Self {
-        Self {
-            group,
-            resources,
-            verbs,
-        }
+        Self { group, resources, verbs }
     }
 
     fn manifest(&self) -> Value {
@@ -31,9 +27,7 @@ impl Rule {
 impl Kubernetes {
     /// Creates a `ServiceAccount` without rights, and returns a token of it.
     pub fn create_account(&self, namespace: &str, name: &str) -> String {
-        self.create(
-            &json!({"kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}}),
-        );
+        self.create(&json!({"kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}}));
         self.account_token(namespace, name)
     }
 
@@ -46,11 +40,7 @@ impl Kubernetes {
     /// Gives an account rights in the namespace `scope`, or everywhere for `None`, and waits
     /// until they are in force.
     pub fn grant(&self, namespace: &str, account: &str, scope: Option<&str>, rules: &[Rule]) {
-        let kind = if scope.is_some() {
-            "Role"
-        } else {
-            "ClusterRole"
-        };
+        let kind = if scope.is_some() { "Role" } else { "ClusterRole" };
         let name = format!("{account}-{:08x}", fastrand::u32(..));
         let metadata = json!({"name": name, "namespace": scope});
         let manifests: Vec<_> = rules.iter().map(Rule::manifest).collect();
@@ -72,10 +62,7 @@ impl Kubernetes {
             },
         }});
         eventually("the rights are in force", || {
-            let answer = self.api.post(
-                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
-                &review,
-            );
+            let answer = self.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
             answer["status"]["allowed"] == true
         });
     }

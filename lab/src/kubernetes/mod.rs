@@ -29,10 +29,7 @@ impl Kubernetes {
         let authority = Authority::new("kubernetes");
         let serving = authority.issue(&["127.0.0.1", "localhost"]);
         let (port, admin_token, account_key) = (free_port(), new_secret(), new_key());
-        let tokens = folder.write(
-            "tokens.csv",
-            format!("{admin_token},admin,1,system:masters\n"),
-        );
+        let tokens = folder.write("tokens.csv", format!("{admin_token},admin,1,system:masters\n"));
         let public_key = folder.write("accounts.pub", account_key.public_key_pem());
         let private_key = folder.write("accounts.key", account_key.serialize_pem());
         let apiserver = Launch::new(program("kube-apiserver"))
@@ -58,28 +55,15 @@ impl Kubernetes {
             .spawn();
         let api = Http::trusting(format!("https://127.0.0.1:{port}"), &authority.pem())
             .with_header("Authorization", &format!("Bearer {admin_token}"));
-        let mut cluster = Self {
-            apiserver,
-            etcd,
-            api,
-            port,
-            authority,
-            admin_token,
-            folder,
-        };
+        let mut cluster = Self { apiserver, etcd, api, port, authority, admin_token, folder };
         cluster.wait_ready();
         cluster
     }
 
     pub fn wait_ready(&mut self) {
-        let paths = [
-            "/readyz",
-            "/api/v1/namespaces/default",
-            "/api/v1/namespaces/kube-system",
-        ];
-        self.apiserver.wait_until("kube-apiserver is ready", || {
-            paths.iter().all(|path| self.api.status(path) == Some(200))
-        });
+        let paths = ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"];
+        self.apiserver
+            .wait_until("kube-apiserver is ready", || paths.iter().all(|path| self.api.status(path) == Some(200)));
     }
 
     /// Runs the real kube-controller-manager with these controllers, such as `endpointslice`.
@@ -87,11 +71,7 @@ impl Kubernetes {
         Launch::new(program("kube-controller-manager"))
             .arg(format!("--kubeconfig={}", self.kubeconfig()))
             .arg(format!("--controllers={}", controllers.join(",")))
-            .args([
-                "--leader-elect=false",
-                "--bind-address=127.0.0.1",
-                "--secure-port=0",
-            ])
+            .args(["--leader-elect=false", "--bind-address=127.0.0.1", "--secure-port=0"])
             .spawn()
     }
 
@@ -117,10 +97,7 @@ impl Kubernetes {
             "users": [{"name": "lab", "user": {"token": token}}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
         });
-        self.folder.write(
-            &format!("kubeconfig-{:08x}", fastrand::u32(..)),
-            config.to_string(),
-        )
+        self.folder.write(&format!("kubeconfig-{:08x}", fastrand::u32(..)), config.to_string())
     }
 }
 

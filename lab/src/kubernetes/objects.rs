@@ -9,11 +9,8 @@ impl Kubernetes {
     /// The API path of a kind's objects in one namespace, or in all of them for "".
     pub fn path(kind: &str, namespace: &str) -> String {
         let group = match kind {
-            "ConfigMap" | "Namespace" | "Node" | "Pod" | "Secret" | "Service"
-            | "ServiceAccount" => "api",
-            "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => {
-                "apis/rbac.authorization.k8s.io"
-            }
+            "ConfigMap" | "Namespace" | "Node" | "Pod" | "Secret" | "Service" | "ServiceAccount" => "api",
+            "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => "apis/rbac.authorization.k8s.io",
             "Deployment" => "apis/apps",
             "EndpointSlice" => "apis/discovery.k8s.io",
             "Event" => "apis/events.k8s.io",
@@ -53,13 +50,8 @@ impl Kubernetes {
     /// Applies a merge patch; one that holds `status` goes to that subresource.
     #[track_caller]
     pub fn patch(&self, kind: &str, namespace: &str, name: &str, change: &Value) -> Value {
-        let subresource = if change.get("status").is_some() {
-            "/status"
-        } else {
-            ""
-        };
-        self.api
-            .patch(&(object_path(kind, namespace, name) + subresource), change)
+        let subresource = if change.get("status").is_some() { "/status" } else { "" };
+        self.api.patch(&(object_path(kind, namespace, name) + subresource), change)
     }
 
     #[track_caller]
@@ -79,11 +71,7 @@ impl Kubernetes {
 
 fn identify(manifest: &Value) -> (&str, &str, &str) {
     let metadata = &manifest["metadata"];
-    (
-        text(&manifest["kind"]),
-        text(&metadata["namespace"]),
-        text(&metadata["name"]),
-    )
+    (text(&manifest["kind"]), text(&metadata["namespace"]), text(&metadata["name"]))
 }
 
 fn object_path(kind: &str, namespace: &str, name: &str) -> String {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
+use super::announce_version;
 use super::http_proxy::{HttpProxy, Request};
 use crate::manifest::Manifest;
 use crate::{Consul, Http, Reply, free_port, items, items_mut, loopback, text};
@@ -27,27 +28,18 @@ struct Tenancy {
 impl Tenancy {
     fn new(partition: &str, namespace: &str) -> Self {
         let or_default = |name: &str| if name.is_empty() { DEFAULT } else { name }.to_owned();
-        Self {
-            partition: or_default(partition),
-            namespace: or_default(namespace),
-        }
+        Self { partition: or_default(partition), namespace: or_default(namespace) }
     }
 
     /// Takes the tenancy fields out of a JSON object.
     fn take_from(object: &mut Value) -> Self {
         let tenancy = Self::new(text(&object["Partition"]), text(&object["Namespace"]));
-        *object = object
-            .take()
-            .with(&json!({"Partition": null, "Namespace": null}));
+        *object = object.take().with(&json!({"Partition": null, "Namespace": null}));
         tenancy
     }
 
     fn node(&self, name: &str) -> String {
-        if self.partition == DEFAULT {
-            name.to_owned()
-        } else {
-            format!("{}~{name}", self.partition)
-        }
+        if self.partition == DEFAULT { name.to_owned() } else { format!("{}~{name}", self.partition) }
     }
 
     fn name(&self, name: &str) -> String {
@@ -65,8 +57,7 @@ impl Tenancy {
     }
 
     fn includes(&self, other: &Self) -> bool {
-        self.partition == other.partition
-            && (self.namespace == "*" || self.namespace == other.namespace)
+        self.partition == other.partition && (self.namespace == "*" || self.namespace == other.namespace)
     }
 
     /// Turns a node, a service or a check into what is stored.
@@ -122,14 +113,9 @@ struct State {
 
 impl FakeEnterprise {
     pub fn before(consul: &Consul) -> Self {
-        let state = Arc::new(State {
-            upstream: consul.api.clone(),
-            namespaces: Mutex::default(),
-        });
+        let state = Arc::new(State { upstream: consul.api.clone(), namespaces: Mutex::default() });
         let served = state.clone();
-        let proxy = HttpProxy::start(loopback(free_port()), None, move |request| {
-            served.answer(request).into()
-        });
+        let proxy = HttpProxy::start(loopback(free_port()), None, move |request| served.answer(request).into());
         Self { proxy, state }
     }
 
@@ -141,16 +127,8 @@ impl FakeEnterprise {
     /// Registers a service on a machine, and creates its namespace.
     pub fn register(&self, consul: &Consul, partition: &str, namespace: &str, name: &str) {
         let tenancy = Tenancy::new(partition, namespace);
-        consul.register_on(
-            &tenancy.node(Consul::MACHINE),
-            &tenancy.name(name),
-            &json!({}),
-        );
-        self.state
-            .namespaces
-            .lock()
-            .entry(tenancy)
-            .or_insert(json!({"Name": namespace}));
+        consul.register_on(&tenancy.node(Consul::MACHINE), &tenancy.name(name), &json!({}));
+        self.state.namespaces.lock().entry(tenancy).or_insert(json!({"Name": namespace}));
     }
 
     /// The instances of a node in every namespace of a partition.
@@ -170,30 +148,21 @@ impl Deref for FakeEnterprise {
 
 impl State {
     fn answer(&self, mut request: Request) -> Option<Reply> {
-        let given = |parameter, header| {
-            request
-                .parameter(parameter)
-                .or(request.header(header))
-                .unwrap_or_default()
-        };
-        let asked = Tenancy::new(
-            given("partition", "X-Consul-Partition"),
-            given("ns", "X-Consul-Namespace"),
-        );
-        request
-            .query
-            .retain(|(key, _)| key != "ns" && key != "partition");
+        let given = |parameter, header| request.parameter(parameter).or(request.header(header)).unwrap_or_default();
+        let asked = Tenancy::new(given("partition", "X-Consul-Partition"), given("ns", "X-Consul-Namespace"));
+        request.query.retain(|(key, _)| key != "ns" && key != "partition");
         let path = request.path.clone();
         match path.split('/').skip(2).collect::<Vec<_>>()[..] {
             ["namespace"] => Some(self.create_namespace(&asked, request.body)),
-            ["namespace", name] => Some(
-                match self.namespace(&Tenancy::new(&asked.partition, name)) {
-                    Some(definition) => Reply::new(200, definition.to_string()),
-                    None => Reply::new(404, "Namespace not found"),
-                },
-            ),
+            ["namespace", name] => Some(match self.namespace(&Tenancy::new(&asked.partition, name)) {
+                Some(definition) => Reply::new(200, definition.to_string()),
+                None => Reply::new(404, "Namespace not found"),
+            }),
             ["txn"] => self.transact(request),
             ["catalog", "services"] => self.list_services(&request, &asked),
+            ["catalog", "service", "consul"] => {
+                Some(request.forward(&self.upstream)?.edit(|servers| announce_version(servers, "1.16.4+ent")))
+            }
             ["catalog", "nodes"] => Some(request.forward(&self.upstream)?.edit(|nodes| {
                 if let Value::Array(nodes) = nodes {
                     nodes.retain_mut(|node| {
@@ -203,11 +172,7 @@ impl State {
                     });
                 }
             })),
-            [
-                api @ ("catalog" | "health"),
-                route @ ("node-services" | "node"),
-                node,
-            ] => {
+            [api @ ("catalog" | "health"), route @ ("node-services" | "node"), node] => {
                 request.path = format!("/v1/{api}/{route}/{}", asked.node(node));
                 Some(request.forward(&self.upstream)?.edit(|body| {
                     if body.is_object() {
@@ -240,17 +205,10 @@ impl State {
             return Some(Reply::new(400, "Wildcard namespaces are not allowed here"));
         }
         Some(request.forward(&self.upstream)?.edit(|services| {
-            let visible =
-                services
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|(stored, tags)| {
-                        let (tenancy, name) = Tenancy::of_name(stored);
-                        asked
-                            .includes(&tenancy)
-                            .then(|| (name.to_owned(), tags.clone()))
-                    });
+            let visible = services.as_object().into_iter().flatten().filter_map(|(stored, tags)| {
+                let (tenancy, name) = Tenancy::of_name(stored);
+                asked.includes(&tenancy).then(|| (name.to_owned(), tags.clone()))
+            });
             *services = visible.collect::<Map<_, _>>().into();
         }))
     }
@@ -272,15 +230,10 @@ impl State {
             }
         }
         if !errors.is_empty() {
-            return Some(Reply::new(
-                409,
-                json!({"Results": null, "Errors": errors}).to_string(),
-            ));
+            return Some(Reply::new(409, json!({"Results": null, "Errors": errors}).to_string()));
         }
         Some(request.forward(&self.upstream)?.edit(|body| {
-            let results = items_mut(&mut body["Results"])
-                .iter_mut()
-                .filter_map(Value::as_object_mut);
+            let results = items_mut(&mut body["Results"]).iter_mut().filter_map(Value::as_object_mut);
             for (kind, object) in results.flatten() {
                 if kind == "Node" {
                     decode_node(object);

@@ -58,11 +58,7 @@ impl FaultyProxy {
 
     /// Fails the next `times` requests whose path starts with `prefix`.
     pub fn inject(&self, prefix: &str, times: usize, fault: Fault) {
-        self.injections.lock().push(Injection {
-            prefix: prefix.to_owned(),
-            fault,
-            left: times,
-        });
+        self.injections.lock().push(Injection { prefix: prefix.to_owned(), fault, left: times });
     }
 
     /// Fails such requests until [`Self::heal`].
@@ -72,10 +68,7 @@ impl FaultyProxy {
 
     /// Whether every injected fault has struck as often as it was meant to.
     pub fn is_spent(&self) -> bool {
-        self.injections
-            .lock()
-            .iter()
-            .all(|injection| injection.left == 0)
+        self.injections.lock().iter().all(|injection| injection.left == 0)
     }
 
     pub fn heal(&self) {
@@ -92,9 +85,7 @@ impl Deref for FaultyProxy {
 }
 
 fn take_fault(injections: &mut [Injection], request: &Request) -> Option<Fault> {
-    let applies = |injection: &&mut Injection| {
-        injection.left > 0 && request.path.starts_with(&injection.prefix)
-    };
+    let applies = |injection: &&mut Injection| injection.left > 0 && request.path.starts_with(&injection.prefix);
     let injection = injections.iter_mut().find(applies)?;
     injection.left -= 1;
     Some(injection.fault.clone())
@@ -106,22 +97,17 @@ fn answer(request: &Request, fault: Option<Fault>, upstream: &Http) -> Answer {
         Some(Fault::Status(status, text)) => Answer::Whole(Reply::new(status, text)),
         Some(Fault::Redirect(base)) => {
             let mut reply = Reply::new(307, "");
-            reply
-                .headers
-                .insert("location", (base + &request.path).parse().expect("a URL"));
+            reply.headers.insert("location", (base + &request.path).parse().expect("a URL"));
             Answer::Whole(reply)
         }
-        Some(Fault::CutReply) => request
-            .forward(upstream)
-            .map_or(Answer::HangUp, Answer::Half),
+        Some(Fault::CutReply) => request.forward(upstream).map_or(Answer::HangUp, Answer::Half),
         Some(Fault::LoseReply) => {
             request.forward(upstream);
             Answer::HangUp
         }
-        Some(Fault::Merge(fields)) => request
-            .forward(upstream)
-            .map(|reply| reply.edit(|body| *body = body.take().with(&fields)))
-            .into(),
+        Some(Fault::Merge(fields)) => {
+            request.forward(upstream).map(|reply| reply.edit(|body| *body = body.take().with(&fields))).into()
+        }
         Some(Fault::Delay(pause)) => {
             sleep(pause);
             request.forward(upstream).into()

@@ -34,10 +34,7 @@ pub struct Request {
 
 impl Request {
     pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.query
-            .iter()
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value.as_str())
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -57,13 +54,9 @@ impl Request {
                 client = client.with_header(name, value);
             }
         }
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(&self.query)
-            .finish();
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         let body = Some(&self.body).filter(|body| !body.is_null());
-        client
-            .send(&self.method, &format!("{}?{query}", self.path), body)
-            .ok()
+        client.send(&self.method, &format!("{}?{query}", self.path), body).ok()
     }
 }
 
@@ -112,18 +105,11 @@ impl HttpProxy {
             });
             async move {
                 if let Some(stream) = handshake.accept(stream).await {
-                    http1::Builder::new()
-                        .serve_connection(TokioIo::new(stream), service)
-                        .await
-                        .ok();
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
                 }
             }
         });
-        Self {
-            port: address.port(),
-            requests,
-            _listener: listener,
-        }
+        Self { port: address.port(), requests, _listener: listener }
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -131,21 +117,12 @@ impl HttpProxy {
     }
 
     pub fn writes(&self) -> Vec<Request> {
-        self.requests
-            .lock()
-            .iter()
-            .filter(|request| request.is_write())
-            .cloned()
-            .collect()
+        self.requests.lock().iter().filter(|request| request.is_write()).cloned().collect()
     }
 
     /// How many requests had a path that starts with `prefix`.
     pub fn count(&self, prefix: &str) -> usize {
-        self.requests
-            .lock()
-            .iter()
-            .filter(|request| request.path.starts_with(prefix))
-            .count()
+        self.requests.lock().iter().filter(|request| request.path.starts_with(prefix)).count()
     }
 }
 
@@ -165,12 +142,7 @@ async fn read(request: hyper::Request<Incoming>) -> io::Result<Request> {
 fn write(answer: &Answer) -> io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>> {
     let (reply, body) = match answer {
         Answer::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
-        Answer::Whole(reply) => (
-            reply,
-            Full::from(reply.body.clone())
-                .map_err(io::Error::other)
-                .boxed_unsync(),
-        ),
+        Answer::Whole(reply) => (reply, Full::from(reply.body.clone()).map_err(io::Error::other).boxed_unsync()),
         Answer::Half(reply) => {
             let half = Bytes::copy_from_slice(&reply.body.as_bytes()[..reply.body.len() / 2]);
             let frames = stream::iter([Ok(Frame::data(half))]).chain(stream::once(async {
@@ -181,9 +153,7 @@ fn write(answer: &Answer) -> io::Result<Response<UnsyncBoxBody<Bytes, io::Error>
             (reply, StreamBody::new(frames).boxed_unsync())
         }
     };
-    let mut response = Response::builder()
-        .status(reply.status)
-        .header(CONTENT_LENGTH, reply.body.len());
+    let mut response = Response::builder().status(reply.status).header(CONTENT_LENGTH, reply.body.len());
     for (name, value) in &reply.headers {
         if name.as_str().starts_with("x-consul-") || name == "content-type" || name == "location" {
             response = response.header(name, value);

@@ -14,13 +14,8 @@ use tokio_util::either::Either;
 use crate::Identity;
 use crate::http::crypto_provider;
 
-pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()
-        .expect("a runtime")
-});
+pub static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime"));
 
 /// Serves a loopback port until it is dropped, which also closes every connection.
 pub struct Listener(JoinHandle<()>);
@@ -31,9 +26,7 @@ impl Listener {
         F: Future<Output = ()> + Send + 'static,
     {
         assert!(address.ip().is_loopback(), "the lab stays on loopback");
-        let socket = RUNTIME
-            .block_on(TcpListener::bind(address))
-            .expect("a free port");
+        let socket = RUNTIME.block_on(TcpListener::bind(address)).expect("a free port");
         Self(RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = socket.accept().await {
@@ -63,19 +56,12 @@ impl Handshake {
             let key = PrivateKeyDer::from_pem_slice(identity.key_pem.as_bytes()).expect("PEM");
             let config = ServerConfig::builder_with_provider(crypto_provider())
                 .with_safe_default_protocol_versions()
-                .and_then(|config| {
-                    config
-                        .with_no_client_auth()
-                        .with_single_cert(vec![cert], key)
-                });
+                .and_then(|config| config.with_no_client_auth().with_single_cert(vec![cert], key));
             Arc::new(config.expect("a usable identity")).into()
         }))
     }
 
-    pub async fn accept(
-        &self,
-        stream: TcpStream,
-    ) -> Option<Either<TcpStream, TlsStream<TcpStream>>> {
+    pub async fn accept(&self, stream: TcpStream) -> Option<Either<TcpStream, TlsStream<TcpStream>>> {
         match &self.0 {
             None => Some(Either::Left(stream)),
             Some(tls) => tls.accept(stream).await.ok().map(Either::Right),

@@ -16,3 +16,14 @@ pub use faults::{Fault, FaultyProxy};
 pub use http_proxy::{HttpProxy, Request};
 pub use multiport::fake_multiport;
 pub use tcp_proxy::TcpProxy;
+
+use serde_json::Value;
+
+use crate::items_mut;
+
+/// Changes the version in the catalog's entries of the `consul` service.
+fn announce_version(servers: &mut Value, version: &str) {
+    for server in items_mut(servers) {
+        server["ServiceMeta"]["version"] = version.into();
+    }
+}

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::announce_version;
 use super::http_proxy::{HttpProxy, Request};
 use crate::manifest::Manifest;
 use crate::{Consul, Http, Reply, free_port, items, items_mut, loopback, text};
@@ -13,9 +14,7 @@ const STORAGE_KEY: &str = "stand-in-ports";
 
 pub fn fake_multiport(consul: &Consul) -> HttpProxy {
     let upstream = consul.api.clone();
-    HttpProxy::start(loopback(free_port()), None, move |request| {
-        answer(request, &upstream).into()
-    })
+    HttpProxy::start(loopback(free_port()), None, move |request| answer(request, &upstream).into())
 }
 
 fn answer(mut request: Request, upstream: &Http) -> Option<Reply> {
@@ -33,13 +32,9 @@ fn answer(mut request: Request, upstream: &Http) -> Option<Reply> {
     let reply = request.forward(upstream)?;
     Some(reply.edit(|body| {
         if request.path == "/v1/catalog/service/consul" {
-            for server in items_mut(body) {
-                server["ServiceMeta"]["version"] = "1.22.0".into();
-            }
+            announce_version(body, "1.22.0");
         } else if request.path.starts_with("/v1/catalog/node-services/") {
-            items_mut(&mut body["Services"])
-                .iter_mut()
-                .for_each(load_ports);
+            items_mut(&mut body["Services"]).iter_mut().for_each(load_ports);
         }
     }))
 }
@@ -51,18 +46,10 @@ fn store_ports(registration: &mut Value, upstream: &Http) -> Result<(), &'static
         return Ok(());
     }
     validate(service)?;
-    let node = upstream.get(&format!(
-        "/v1/catalog/node-services/{}",
-        text(&registration["Node"])
-    ));
-    let stored = items(&node["Services"])
-        .iter()
-        .find(|stored| stored["ID"] == service["ID"]);
+    let node = upstream.get(&format!("/v1/catalog/node-services/{}", text(&registration["Node"])));
+    let stored = items(&node["Services"]).iter().find(|stored| stored["ID"] == service["ID"]);
     // Consul's comparison ignores the order and the default, so such a change is lost.
-    if let Some(old) = stored
-        .and_then(stored_ports)
-        .filter(|old| pairs(old) == pairs(&ports))
-    {
+    if let Some(old) = stored.and_then(stored_ports).filter(|old| pairs(old) == pairs(&ports)) {
         ports = old;
     }
     let change = json!({"Service": {"Ports": null, "Meta": {STORAGE_KEY: ports.to_string()}}});
@@ -72,10 +59,7 @@ fn store_ports(registration: &mut Value, upstream: &Http) -> Result<(), &'static
 
 fn validate(service: &Value) -> Result<(), &'static str> {
     let ports = items(&service["Ports"]);
-    let names: BTreeSet<_> = ports
-        .iter()
-        .map(|port| text(&port["Name"]).trim())
-        .collect();
+    let names: BTreeSet<_> = ports.iter().map(|port| text(&port["Name"]).trim()).collect();
     let is_set = |port: &Value| port["Port"].as_u64().is_some_and(|number| number > 0);
     if is_set(service) {
         Err("Port and Ports can't both be set")
@@ -92,9 +76,7 @@ fn validate(service: &Value) -> Result<(), &'static str> {
 
 fn load_ports(service: &mut Value) {
     if let Some(ports) = stored_ports(service) {
-        *service = service
-            .take()
-            .with(&json!({"Ports": ports, "Meta": {STORAGE_KEY: null}}));
+        *service = service.take().with(&json!({"Ports": ports, "Meta": {STORAGE_KEY: null}}));
     }
 }
 
@@ -103,8 +85,5 @@ fn stored_ports(service: &Value) -> Option<Value> {
 }
 
 fn pairs(ports: &Value) -> BTreeSet<(&str, Option<u64>)> {
-    items(ports)
-        .iter()
-        .map(|port| (text(&port["Name"]), port["Port"].as_u64()))
-        .collect()
+    items(ports).iter().map(|port| (text(&port["Name"]), port["Port"].as_u64())).collect()
 }

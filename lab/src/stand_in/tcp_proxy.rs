@@ -41,19 +41,10 @@ impl TcpProxy {
 
     pub fn between(listen: SocketAddr, target: SocketAddr) -> Self {
         let flow = watch::Sender::new(Flow::Open);
-        let shared = Arc::new(Shared {
-            target,
-            flow,
-            accepted: 0.into(),
-            sent: Mutex::default(),
-        });
+        let shared = Arc::new(Shared { target, flow, accepted: 0.into(), sent: Mutex::default() });
         let state = shared.clone();
         let listener = Listener::start(listen, move |client| state.clone().serve(client));
-        Self {
-            port: listen.port(),
-            shared,
-            _listener: listener,
-        }
+        Self { port: listen.port(), shared, _listener: listener }
     }
 
     /// Closes every connection, and each new one at once.
@@ -97,12 +88,7 @@ impl Shared {
         }
     }
 
-    async fn pump(
-        &self,
-        mut from: ReadHalf<'_>,
-        mut to: WriteHalf<'_>,
-        observe: impl Fn(&[u8]),
-    ) -> io::Result<()> {
+    async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, observe: impl Fn(&[u8])) -> io::Result<()> {
         let mut buffer = vec![0; 16 * 1024];
         loop {
             let count = from.read(&mut buffer).await?;
@@ -116,10 +102,6 @@ impl Shared {
     }
 
     async fn reaches(&self, wanted: Flow) {
-        self.flow
-            .subscribe()
-            .wait_for(|flow| *flow == wanted)
-            .await
-            .ok();
+        self.flow.subscribe().wait_for(|flow| *flow == wanted).await.ok();
     }
 }

@@ -7,16 +7,12 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::messages::{
-    Feature, FeatureList, LoggedIn, Login, LoginToken, Logout, Server, ServerList,
-};
+use super::messages::{Feature, FeatureList, LoggedIn, Login, LoginToken, Logout, Server, ServerList};
 use super::{Code, framed};
 use crate::{Consul, Http, Reply, items, text};
 
-pub const WATCH_SERVERS: &str =
-    "/hashicorp.consul.serverdiscovery.ServerDiscoveryService/WatchServers";
-pub const FEATURES: &str =
-    "/hashicorp.consul.dataplane.DataplaneService/GetSupportedDataplaneFeatures";
+pub const WATCH_SERVERS: &str = "/hashicorp.consul.serverdiscovery.ServerDiscoveryService/WatchServers";
+pub const FEATURES: &str = "/hashicorp.consul.dataplane.DataplaneService/GetSupportedDataplaneFeatures";
 pub const LOGIN: &str = "/hashicorp.consul.acl.ACLService/Login";
 pub const LOGOUT: &str = "/hashicorp.consul.acl.ACLService/Logout";
 
@@ -47,16 +43,10 @@ impl Call {
         self.authenticate()?;
         let mut sent = ServerList::default();
         while !self.frames.is_closed() {
-            let health = self
-                .server
-                .send("GET", "/v1/operator/autopilot/health", None);
+            let health = self.server.send("GET", "/v1/operator/autopilot/health", None);
             let health = health.or(Err(Code::Unavailable))?.json();
-            let ready = items(&health["Servers"])
-                .iter()
-                .filter(|server| server["SerfStatus"] == "alive");
-            let list = ServerList {
-                servers: ready.map(server).collect(),
-            };
+            let ready = items(&health["Servers"]).iter().filter(|server| server["SerfStatus"] == "alive");
+            let list = ServerList { servers: ready.map(server).collect() };
             if !list.servers.is_empty() && list != sent {
                 self.send(&list);
                 sent = list;
@@ -68,13 +58,8 @@ impl Call {
 
     fn features(&self) -> Result<(), Code> {
         self.authenticate()?;
-        let features = (1..=FIPS).map(|name| Feature {
-            name,
-            supported: name != FIPS,
-        });
-        self.send(&FeatureList {
-            features: features.collect(),
-        });
+        let features = (1..=FIPS).map(|name| Feature { name, supported: name != FIPS });
+        self.send(&FeatureList { features: features.collect() });
         Ok(())
     }
 
@@ -85,14 +70,8 @@ impl Call {
         match reply.status {
             200 => {
                 let token = reply.json();
-                let [accessor_id, secret_id] =
-                    ["AccessorID", "SecretID"].map(|key| text(&token[key]).to_owned());
-                self.send(&LoggedIn {
-                    token: Some(LoginToken {
-                        accessor_id,
-                        secret_id,
-                    }),
-                });
+                let [accessor_id, secret_id] = ["AccessorID", "SecretID"].map(|key| text(&token[key]).to_owned());
+                self.send(&LoggedIn { token: Some(LoginToken { accessor_id, secret_id }) });
                 Ok(())
             }
             ACLS_OFF => Err(Code::FailedPrecondition),
@@ -117,10 +96,7 @@ impl Call {
 
     /// Any token that exists will do, but not the anonymous one.
     fn authenticate(&self) -> Result<(), Code> {
-        match self
-            .ask(&self.token, "GET", "/v1/acl/token/self", None)?
-            .status
-        {
+        match self.ask(&self.token, "GET", "/v1/acl/token/self", None)?.status {
             ACLS_OFF => Ok(()),
             200 if !self.token.is_empty() => Ok(()),
             500.. => Err(Code::Unavailable),
@@ -128,17 +104,8 @@ impl Call {
         }
     }
 
-    fn ask(
-        &self,
-        token: &str,
-        method: &str,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Reply, Code> {
-        self.server
-            .with_header("X-Consul-Token", token)
-            .send(method, path, body)
-            .or(Err(Code::Unavailable))
+    fn ask(&self, token: &str, method: &str, path: &str, body: Option<&Value>) -> Result<Reply, Code> {
+        self.server.with_header("X-Consul-Token", token).send(method, path, body).or(Err(Code::Unavailable))
     }
 
     fn decode<M: Message + Default>(&self) -> Result<M, Code> {
@@ -152,11 +119,7 @@ impl Call {
 
 fn server(health: &Value) -> Server {
     let (host, _port) = text(&health["Address"]).split_once(':').unwrap_or_default();
-    Server {
-        id: text(&health["ID"]).to_owned(),
-        address: host.to_owned(),
-        version: Consul::version().to_owned(),
-    }
+    Server { id: text(&health["ID"]).to_owned(), address: host.to_owned(), version: Consul::version().to_owned() }
 }
 
 fn is_unknown(reply: &Reply) -> bool {

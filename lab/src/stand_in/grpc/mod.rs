@@ -51,16 +51,11 @@ impl FakeGrpc {
             async move {
                 if let Some(stream) = handshake.accept(stream).await {
                     let builder = http2::Builder::new(TokioExecutor::new());
-                    builder
-                        .serve_connection(TokioIo::new(stream), service)
-                        .await
-                        .ok();
+                    builder.serve_connection(TokioIo::new(stream), service).await.ok();
                 }
             }
         });
-        Self {
-            _listener: listener,
-        }
+        Self { _listener: listener }
     }
 }
 
@@ -70,34 +65,21 @@ async fn answer(
 ) -> hyper::Result<Response<StreamBody<impl Stream<Item = Result<Frame<Bytes>, Infallible>>>>> {
     let (head, body) = request.into_parts();
     let message = body.collect().await?.to_bytes().slice(PREFIX_LENGTH..);
-    let token = head
-        .headers
-        .get("x-consul-token")
-        .and_then(|token| token.to_str().ok());
+    let token = head.headers.get("x-consul-token").and_then(|token| token.to_str().ok());
     let (frames, mut receiver) = mpsc::unbounded_channel();
-    let call = Call {
-        server,
-        token: token.unwrap_or_default().to_owned(),
-        message,
-        frames,
-    };
+    let call = Call { server, token: token.unwrap_or_default().to_owned(), message, frames };
     tokio::task::spawn_blocking(move || {
         let code = call.run(head.uri.path()).err().unwrap_or(Code::Ok);
         let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", (code as u16).into());
         call.frames.send(Frame::trailers(trailers)).ok();
     });
-    let frames =
-        stream::poll_fn(move |context| receiver.poll_recv(context).map(|frame| frame.map(Ok)));
+    let frames = stream::poll_fn(move |context| receiver.poll_recv(context).map(|frame| frame.map(Ok)));
     let response = Response::builder().header("content-type", "application/grpc");
-    Ok(response
-        .body(StreamBody::new(frames))
-        .expect("a valid header"))
+    Ok(response.body(StreamBody::new(frames)).expect("a valid header"))
 }
 
 fn framed(message: &impl Message) -> Bytes {
     let length = u32::try_from(message.encoded_len()).expect("a small message");
-    [&[0], &length.to_be_bytes()[..], &message.encode_to_vec()]
-        .concat()
-        .into()
+    [&[0], &length.to_be_bytes()[..], &message.encode_to_vec()].concat().into()
 }

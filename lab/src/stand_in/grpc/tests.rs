@@ -30,12 +30,7 @@ fn call(consul: &Consul, path: &str, token: &str, message: &impl Message) -> Str
         .header("content-type", "application/grpc")
         .header("x-consul-token", token)
         .body(Full::new(framed(message)));
-    let status = |headers: &HeaderMap| {
-        Some(format!(
-            "status {}",
-            headers.get("grpc-status")?.to_str().ok()?
-        ))
-    };
+    let status = |headers: &HeaderMap| Some(format!("status {}", headers.get("grpc-status")?.to_str().ok()?));
     RUNTIME.block_on(async {
         let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
         let (mut client, connection) = handshake(TokioExecutor::new(), stream).await.unwrap();
@@ -54,42 +49,23 @@ fn call(consul: &Consul, path: &str, token: &str, message: &impl Message) -> Str
 #[test]
 fn the_server_list_is_encoded_as_consul_encodes_it() {
     let [id, address, version] = [SERVER_ID, "127.0.0.1", "1.16.4"].map(str::to_owned);
-    let list = messages::ServerList {
-        servers: vec![messages::Server {
-            id,
-            address,
-            version,
-        }],
-    };
+    let list = messages::ServerList { servers: vec![messages::Server { id, address, version }] };
     assert_eq!(hex(&list.encode_to_vec()), ONE_SERVER);
 }
 
 #[test]
 fn calls_get_the_recorded_replies() {
-    let options = ConsulOptions {
-        config: json!({"node_id": SERVER_ID}),
-        ..ConsulOptions::in_memory()
-    };
+    let options = ConsulOptions { config: json!({"node_id": SERVER_ID}), ..ConsulOptions::in_memory() };
     let consul = Consul::start(options.with_acl().with_grpc_api());
     let token = consul.root_token.clone();
 
     let id_and_address = &ONE_SERVER[4..ONE_SERVER.len() - 14];
     let version = hex(Consul::version().as_bytes());
     let servers = call(&consul, WATCH_SERVERS, &token, &());
-    assert!(
-        servers.contains(id_and_address) && servers.ends_with(&version),
-        "{servers}"
-    );
+    assert!(servers.contains(id_and_address) && servers.ends_with(&version), "{servers}");
     assert_eq!(call(&consul, WATCH_SERVERS, "", &()), "status 16");
-    assert_eq!(
-        call(&consul, FEATURES, &token, &()),
-        "0a04080110010a04080210010a04080310010a020804"
-    );
-    let login = Login {
-        auth_method: "unknown".into(),
-        bearer_token: "any".into(),
-        ..Login::default()
-    };
+    assert_eq!(call(&consul, FEATURES, &token, &()), "0a04080110010a04080210010a04080310010a020804");
+    let login = Login { auth_method: "unknown".into(), bearer_token: "any".into(), ..Login::default() };
     assert_eq!(call(&consul, LOGIN, "", &login), "status 3");
     assert_eq!(call(&consul, LOGOUT, "", &Logout { token }), "status 7");
 }
