@@ -47,9 +47,7 @@ impl App {
         let (namespace, name) = (self.namespace, &self.name);
         let service = match &self.kind {
             Kind::Headless { .. } => manifest::headless_service(namespace, name),
-            Kind::NodePort { .. } => {
-                manifest::service(namespace, name).spec(&json!({"type": "NodePort"}))
-            }
+            Kind::NodePort { .. } => manifest::service(namespace, name).spec(&json!({"type": "NodePort"})),
             Kind::Balanced { addresses } => {
                 let addresses: Vec<_> = addresses.iter().map(String::as_str).collect();
                 manifest::load_balancer(namespace, name).balanced_at(&addresses)
@@ -64,9 +62,7 @@ impl App {
     }
 
     pub fn slice(&self, index: usize) -> Value {
-        let endpoint = |pod: &Pod| {
-            manifest::endpoint(&pod.address, pod.ready).with(&json!({"nodeName": pod.node}))
-        };
+        let endpoint = |pod: &Pod| manifest::endpoint(&pod.address, pod.ready).with(&json!({"nodeName": pod.node}));
         let endpoints: Vec<_> = self.slices[index].iter().map(endpoint).collect();
         manifest::slice(self.namespace, &self.name, &endpoints)
             .with(&json!({"metadata": {"name": format!("{}-{index}", self.name)}}))
@@ -83,9 +79,7 @@ impl App {
     pub fn instances(&self, nodes: &Nodes) -> Vec<Instance> {
         match &self.kind {
             _ if !self.exported => Vec::new(),
-            Kind::Headless {
-                ingress_host: Some(host),
-            } => {
+            Kind::Headless { ingress_host: Some(host) } => {
                 vec![self.instance(host, host, 80, Some(self.pods().any(|pod| pod.ready)))]
             }
             Kind::Headless { ingress_host: None } => {
@@ -96,9 +90,7 @@ impl App {
                 self.pods().map(instance).collect()
             }
             Kind::NodePort { port } => {
-                let instance = |pod: &Pod| {
-                    self.instance(&pod.address, &nodes[&pod.node], *port, Some(pod.ready))
-                };
+                let instance = |pod: &Pod| self.instance(&pod.address, &nodes[&pod.node], *port, Some(pod.ready));
                 self.pods().map(instance).collect()
             }
             Kind::Balanced { addresses } => {
@@ -110,13 +102,8 @@ impl App {
 
     fn instance(&self, key: &str, address: &str, port: u64, ready: Option<bool>) -> Instance {
         let name = &self.consul_name;
-        let hash = digest(
-            &SHA1_FOR_LEGACY_USE_ONLY,
-            format!("{name}-{key}").as_bytes(),
-        );
-        let leading = hash.as_ref()[..6]
-            .iter()
-            .fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{name}-{key}").as_bytes());
+        let leading = hash.as_ref()[..6].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         let status = ready.map(|ready| if ready { "passing" } else { "critical" });
         Instance {
             id: format!("{name}-{leading:012x}"),

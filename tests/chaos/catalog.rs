@@ -57,17 +57,10 @@ impl Catalog {
 
     pub fn change(&self) {
         let model = &mut *self.model.lock();
-        let leaving = model
-            .names
-            .iter()
-            .nth(model.dice.usize(..MOST_SERVICES))
-            .cloned();
+        let leaving = model.names.iter().nth(model.dice.usize(..MOST_SERVICES)).cloned();
         let (path, body) = if let Some(name) = leaving {
             model.names.remove(&name);
-            (
-                "/v1/catalog/deregister",
-                json!({"Node": Consul::MACHINE, "ServiceID": name}),
-            )
+            ("/v1/catalog/deregister", json!({"Node": Consul::MACHINE, "ServiceID": name}))
         } else {
             model.serial += 1;
             let name = format!("vm-{}", model.serial);
@@ -95,8 +88,7 @@ impl Catalog {
 
     fn protect(&self, model: &Model) {
         let steady = model.names.difference(&model.returned).cloned();
-        self.referee
-            .protect_imports(steady.chain(foreign::IMPORTED.map(String::from)).collect());
+        self.referee.protect_imports(steady.chain(foreign::IMPORTED.map(String::from)).collect());
     }
 
     /// Asks the leader itself, since Consul 1.7 fails to forward a snapshot.

@@ -83,14 +83,7 @@ impl Cluster {
 
     fn add_app(&mut self) -> Vec<Write> {
         let count = self.apps.len();
-        let name = format!(
-            "app-{}",
-            if count < PERMANENT_APPS {
-                count.to_string()
-            } else {
-                self.fresh_word()
-            }
-        );
+        let name = format!("app-{}", if count < PERMANENT_APPS { count.to_string() } else { self.fresh_word() });
         let shares_a_name = count >= PERMANENT_APPS && self.dice.u8(..4) == 0;
         let app = App {
             namespace: NAMESPACES[self.dice.usize(..NAMESPACES.len())],
@@ -104,15 +97,10 @@ impl Cluster {
             revision: 1,
             kind: match self.dice.u8(..5) {
                 0 => Kind::NodePort { port: 0 },
-                1 => Kind::Balanced {
-                    addresses: vec![self.fresh_address()],
-                },
+                1 => Kind::Balanced { addresses: vec![self.fresh_address()] },
                 _ => Kind::Headless { ingress_host: None },
             },
-            slices: [
-                vec![self.fresh_pod(), self.fresh_pod()],
-                vec![self.fresh_pod()],
-            ],
+            slices: [vec![self.fresh_pod(), self.fresh_pod()], vec![self.fresh_pod()]],
             ever_had_ingress: false,
         };
         let mut objects = [app.service(), app.slice(0), app.slice(1)];
@@ -148,20 +136,13 @@ impl Cluster {
             2 => pods[pod] = fresh,
             _ => pods[pod].ready ^= true,
         }
-        let write = if pods.is_empty() {
-            Write::Delete
-        } else {
-            Write::Apply
-        };
+        let write = if pods.is_empty() { Write::Delete } else { Write::Apply };
         vec![write(app.slice(part))]
     }
 
     /// Moves a load balancer, or adds, changes or removes an Ingress.
     fn change_entrance(&mut self, index: usize) -> Vec<Write> {
-        let (host, address) = (
-            format!("{}.example.com", self.fresh_word()),
-            self.fresh_address(),
-        );
+        let (host, address) = (format!("{}.example.com", self.fresh_word()), self.fresh_address());
         let app = &mut self.apps[index];
         match &mut app.kind {
             Kind::Balanced { addresses } => {
@@ -182,11 +163,7 @@ impl Cluster {
 
     fn change_node(&mut self) -> Vec<Write> {
         let node = self.any_node();
-        let in_use = self
-            .apps
-            .iter()
-            .flat_map(App::pods)
-            .any(|pod| pod.node == node);
+        let in_use = self.apps.iter().flat_map(App::pods).any(|pod| pod.node == node);
         if !in_use {
             self.nodes.remove(&node);
             vec![Write::Delete(manifest::node(&node, &[]))]
@@ -210,11 +187,7 @@ impl Cluster {
     }
 
     fn fresh_pod(&mut self) -> Pod {
-        Pod {
-            address: self.fresh_address(),
-            node: self.any_node(),
-            ready: self.dice.u8(..5) > 0,
-        }
+        Pod { address: self.fresh_address(), node: self.any_node(), ready: self.dice.u8(..5) > 0 }
     }
 
     /// Only data: nothing connects to it.
@@ -231,8 +204,7 @@ impl Cluster {
     /// The referee hears of a change before any replica can.
     fn commit(&mut self, writes: Vec<Write>) {
         let protected = self.instances().filter(|instance| instance.is_protected);
-        self.referee
-            .protect_instances(protected.map(|instance| instance.id).collect());
+        self.referee.protect_instances(protected.map(|instance| instance.id).collect());
         for write in writes {
             match write {
                 Write::Apply(object) => self.apply(&object),
@@ -243,34 +215,18 @@ impl Cluster {
 
     fn apply(&mut self, object: &Value) {
         let (collection, path) = paths(object);
-        let stored = insist("the cluster takes an object", || {
-            match attempt(&self.api, "PATCH", &path, Some(object))? {
+        let stored =
+            insist("the cluster takes an object", || match attempt(&self.api, "PATCH", &path, Some(object))? {
                 reply if reply.is_success() => Ok(reply),
                 _ => attempt(&self.api, "POST", &collection, Some(object)),
-            }
-        });
+            });
         if let Some(status) = object.get("status") {
-            call(
-                &self.api,
-                "PATCH",
-                &format!("{path}/status"),
-                Some(&json!({"status": status})),
-            );
+            call(&self.api, "PATCH", &format!("{path}/status"), Some(&json!({"status": status})));
         }
         // The API server picks node ports, since a crash of it can leave a chosen one blocked.
-        let app = self
-            .apps
-            .iter_mut()
-            .find(|app| object["metadata"]["name"] == app.name);
+        let app = self.apps.iter_mut().find(|app| object["metadata"]["name"] == app.name);
         let picked = stored.json()["spec"]["ports"][0]["nodePort"].as_u64();
-        if let Some((
-            App {
-                kind: Kind::NodePort { port },
-                ..
-            },
-            picked,
-        )) = app.zip(picked)
-        {
+        if let Some((App { kind: Kind::NodePort { port }, .. }, picked)) = app.zip(picked) {
             *port = picked;
         }
     }

@@ -21,8 +21,8 @@ pub fn create(kubernetes: &Kubernetes, consul: &Consul) {
     let like_an_export = json!({"Tags": ["k8s"], "Meta": {"external-source": "kubernetes"}});
     consul.register_on(OTHER_NODE, "app-0", &like_an_export);
 
-    let [taken, labelled, handmade] = SERVICES
-        .map(|name| manifest::service(IMPORT_NAMESPACE, name).annotate("service-sync", "false"));
+    let [taken, labelled, handmade] =
+        SERVICES.map(|name| manifest::service(IMPORT_NAMESPACE, name).annotate("service-sync", "false"));
     kubernetes.create(&taken);
     kubernetes.create(&labelled.label("consul", "true"));
     let alias = json!({"type": "ExternalName", "externalName": "handmade.service.consul"});
@@ -32,14 +32,8 @@ pub fn create(kubernetes: &Kubernetes, consul: &Consul) {
 /// All of them as they are now.
 pub fn observe(kubernetes: &Kubernetes, consul: &Consul) -> Vec<Value> {
     let collection = Kubernetes::path("Service", IMPORT_NAMESPACE);
-    let mut things = Vec::from(SERVICES.map(|name| {
-        call(
-            &kubernetes.api,
-            "GET",
-            &format!("{collection}/{name}"),
-            None,
-        )
-    }));
+    let mut things =
+        Vec::from(SERVICES.map(|name| call(&kubernetes.api, "GET", &format!("{collection}/{name}"), None)));
     for node in [OTHER_NODE, NODES[0]] {
         let path = format!("/v1/catalog/node-services/{node}?consistent");
         let reply = call(&consul.api, "GET", &path, None);

@@ -22,12 +22,7 @@ pub fn insist<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>) -> 
 }
 
 /// One attempt, for which "not found" is an answer too.
-pub fn attempt(
-    api: &Http,
-    method: &str,
-    path: &str,
-    body: Option<&Value>,
-) -> Result<Reply, String> {
+pub fn attempt(api: &Http, method: &str, path: &str, body: Option<&Value>) -> Result<Reply, String> {
     match api.send(method, path, body) {
         Ok(reply) if reply.is_success() || reply.status == 404 => Ok(reply),
         Ok(reply) => Err(format!("{method} {path}: {} {}", reply.status, reply.body)),
@@ -38,8 +33,5 @@ pub fn attempt(
 /// For requests that do no harm when they are carried out twice.
 #[track_caller]
 pub fn call(api: &Http, method: &str, path: &str, body: Option<&Value>) -> Value {
-    insist("the server takes a request", || {
-        attempt(api, method, path, body)
-    })
-    .json()
+    insist("the server takes a request", || attempt(api, method, path, body)).json()
 }

@@ -56,12 +56,7 @@ fn both_sides_stay_safe_and_converge_under_random_faults() {
     stage.catalog.save_snapshot(&stage.consul);
     let first_usage = stage.usage();
 
-    let mut run = Run {
-        dice,
-        start: Instant::now(),
-        length,
-        survived: BTreeMap::new(),
-    };
+    let mut run = Run { dice, start: Instant::now(), length, survived: BTreeMap::new() };
     for round in 1.. {
         amid_changes(&mut stage, &mut cluster, |stage| {
             run.round(stage, round == 1);
@@ -79,15 +74,8 @@ fn both_sides_stay_safe_and_converge_under_random_faults() {
         println!("| {fault} | {count} |");
     }
     println!("| All | {} |\n", run.survived.values().sum::<usize>());
-    println!(
-        "{} changes in the cluster; {}",
-        cluster.changes,
-        stage.referee.summary()
-    );
-    println!(
-        "At the start: {first_usage}\nAt the end:   {}",
-        stage.usage()
-    );
+    println!("{} changes in the cluster; {}", cluster.changes, stage.referee.summary());
+    println!("At the start: {first_usage}\nAt the end:   {}", stage.usage());
 }
 
 struct Run {
@@ -108,11 +96,7 @@ impl Run {
             }
             // Later rounds have time for outages that outlast the time-outs.
             let is_long = !is_first && self.dice.u8(..5) == 0;
-            let hold = Duration::from_millis(self.dice.u64(if is_long {
-                5000..12_000
-            } else {
-                500..2500
-            }));
+            let hold = Duration::from_millis(self.dice.u64(if is_long { 5000..12_000 } else { 500..2500 }));
             self.log(&format!("{outages:?}"));
             let repairs: Vec<_> = outages.iter().map(|outage| outage.strike(stage)).collect();
             sleep(hold);
@@ -162,8 +146,6 @@ fn amid_changes(stage: &mut Stage, cluster: &mut Cluster, faults: impl FnOnce(&m
 fn setting(name: &str, default: u64) -> u64 {
     match env::var(name).as_deref() {
         Ok("") | Err(_) => default,
-        Ok(value) => value
-            .parse()
-            .unwrap_or_else(|_| panic!("{name} is not a whole number")),
+        Ok(value) => value.parse().unwrap_or_else(|_| panic!("{name} is not a whole number")),
     }
 }

@@ -58,11 +58,7 @@ impl Outage {
     pub fn deal(dice: &mut Rng) -> Vec<Vec<Self>> {
         let mut at_consul = Self::AT_CONSUL;
         dice.shuffle(&mut at_consul);
-        let mut steps: Vec<_> = Self::IN_THE_CLUSTER
-            .into_iter()
-            .zip(at_consul)
-            .map(|(a, b)| vec![a, b])
-            .collect();
+        let mut steps: Vec<_> = Self::IN_THE_CLUSTER.into_iter().zip(at_consul).map(|(a, b)| vec![a, b]).collect();
         // Alone, so that there is a leader to be misled by the empty catalog.
         steps.push(vec![Self::RightsWithdrawn]);
         dice.shuffle(&mut steps);
@@ -148,11 +144,9 @@ fn freeze_replica(stage: &mut Stage, index: usize) -> Repair {
 /// Freezes a replica until the other one leads.
 fn depose(stage: &mut Stage, index: usize) -> Repair {
     let thaw = freeze_replica(stage, index);
-    stage.wait_until("the standby takes over", |stage| {
-        match stage.referee.holder() {
-            Some(holder) if holder != index => Ok(()),
-            holder => Err(format!("the holder is {holder:?}")),
-        }
+    stage.wait_until("the standby takes over", |stage| match stage.referee.holder() {
+        Some(holder) if holder != index => Ok(()),
+        holder => Err(format!("the holder is {holder:?}")),
     });
     thaw
 }

@@ -41,27 +41,19 @@ impl Replica {
         consul: &Consul,
         files: &Folder,
     ) -> Self {
-        let tap = |upstream: &Http| {
-            Tap::start(index, referee, upstream.base(), &kubernetes.authority.pem())
-        };
+        let tap = |upstream: &Http| Tap::start(index, referee, upstream.base(), &kubernetes.authority.pem());
         let port = free_port();
         let route = |server| {
             let host = Consul::host(server).parse().expect("an address");
             let tap = tap(&consul.api_of(server));
-            (
-                SocketAddr::new(host, port),
-                Http::new(format!("http://127.0.0.1:{}", tap.port)),
-            )
+            (SocketAddr::new(host, port), Http::new(format!("http://127.0.0.1:{}", tap.port)))
         };
         let routes = (0..consul.servers.len()).map(route).collect();
 
         let api_tap = tap(&kubernetes.api);
         let kubeconfig = kubernetes.kubeconfig_through(api_tap.port, &kubernetes.admin_token);
         let kubeconfig = fs::read_to_string(kubeconfig).expect("a kubeconfig");
-        let kubeconfig = files.write(
-            &format!("kubeconfig-{index}"),
-            kubeconfig.replace("https:", "http:"),
-        );
+        let kubeconfig = files.write(&format!("kubeconfig-{index}"), kubeconfig.replace("https:", "http:"));
 
         let binary = Product::binary(env!("CARGO_BIN_EXE_catalog-sync"));
         let product = Product::new(binary, &kubeconfig, consul)
@@ -69,17 +61,9 @@ impl Replica {
             .env("CONSUL_HTTP_PORT", port)
             .env("CONSUL_CACERT_FILE", files.file(CA_FILE))
             .env("CONSUL_ACL_TOKEN_FILE", files.file(TOKEN_FILE))
-            .flags(&[
-                "-leader-elect",
-                "-leader-elect-lease-duration=3s",
-                "-owner-id=auto",
-                "-enable-ingress",
-            ])
+            .flags(&["-leader-elect", "-leader-elect-lease-duration=3s", "-owner-id=auto", "-enable-ingress"])
             .flag(format!("-consul-node-shards={}", NODES.len()))
-            .flag(format!(
-                "-consul-write-interval={}s",
-                WRITE_INTERVAL.as_secs()
-            ))
+            .flag(format!("-consul-write-interval={}s", WRITE_INTERVAL.as_secs()))
             .flag(format!("-k8s-write-namespace={IMPORT_NAMESPACE}"));
         let allowed = NAMESPACES.map(|namespace| format!("-allow-k8s-namespace={namespace}"));
         Self {

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use lab::{
-    Authority, Consul, ConsulOptions, ConsulTls, Folder, Kubernetes, SYNC_POLICY, manifest, text,
-};
+use lab::{Authority, Consul, ConsulOptions, ConsulTls, Folder, Kubernetes, SYNC_POLICY, manifest, text};
 use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
@@ -55,15 +53,7 @@ impl Stage {
         };
         stage.rotate_token();
         stage.files.write(CA_FILE, stage.consul.authority.pem());
-        let replica = |index| {
-            Replica::start(
-                index,
-                &stage.referee,
-                &stage.kubernetes,
-                &stage.consul,
-                &stage.files,
-            )
-        };
+        let replica = |index| Replica::start(index, &stage.referee, &stage.kubernetes, &stage.consul, &stage.files);
         stage.replicas = [VETERAN, MORTAL].map(replica).into();
         stage.rotate_certificates();
         stage
@@ -74,15 +64,9 @@ impl Stage {
         let rights = json!({"Policies": [{"ID": self.policy_id}]});
         let token = call(&self.consul.api, "PUT", "/v1/acl/token", Some(&rights));
         self.files.write(TOKEN_FILE, text(&token["SecretID"]));
-        if let Some(old) = self
-            .token_accessor
-            .replace(text(&token["AccessorID"]).into())
-        {
+        if let Some(old) = self.token_accessor.replace(text(&token["AccessorID"]).into()) {
             // A restored snapshot may lack it, and Consul's versions refuse that differently.
-            self.consul
-                .api
-                .send("DELETE", &format!("/v1/acl/token/{old}"), None)
-                .ok();
+            self.consul.api.send("DELETE", &format!("/v1/acl/token/{old}"), None).ok();
         }
     }
 
@@ -90,8 +74,7 @@ impl Stage {
     pub fn rotate_certificates(&mut self) {
         let authority = Authority::new("rotated");
         let identity = authority.issue(&[Consul::SERVER_NAME]);
-        self.files
-            .write(CA_FILE, authority.pem() + &self.consul.authority.pem());
+        self.files.write(CA_FILE, authority.pem() + &self.consul.authority.pem());
         for replica in &mut self.replicas {
             replica.present(&identity);
         }
@@ -103,15 +86,11 @@ impl Stage {
     }
 
     pub fn consul_leader(&self) -> usize {
-        insist("Consul has a leader", || {
-            self.consul.leader().ok_or_else(String::new)
-        })
+        insist("Consul has a leader", || self.consul.leader().ok_or_else(String::new))
     }
 
     pub fn leading_replica(&self) -> usize {
-        insist("a replica holds the Lease", || {
-            self.referee.holder().ok_or_else(String::new)
-        })
+        insist("a replica holds the Lease", || self.referee.holder().ok_or_else(String::new))
     }
 
     pub fn wait_for_servers(&mut self) {
@@ -138,11 +117,7 @@ impl Stage {
     pub fn usage(&self) -> String {
         let [veteran, mortal] = [VETERAN, MORTAL].map(|index| {
             let daemon = &self.replicas[index].daemon;
-            format!(
-                "{} KiB and {} open files",
-                daemon.resident_kib(),
-                daemon.open_files()
-            )
+            format!("{} KiB and {} open files", daemon.resident_kib(), daemon.open_files())
         });
         format!("the lasting replica has {veteran}, the restarted one {mortal}")
     }

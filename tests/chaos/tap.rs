@@ -53,12 +53,7 @@ pub struct Tap {
 
 impl Tap {
     /// Serves plain HTTP until the test ends.
-    pub fn start(
-        replica: usize,
-        referee: &Arc<Referee>,
-        upstream: &str,
-        ca_pem: &str,
-    ) -> Arc<Self> {
+    pub fn start(replica: usize, referee: &Arc<Referee>, upstream: &str, ca_pem: &str) -> Arc<Self> {
         let port = lab::free_port();
         let socket = TcpListener::bind(lab::loopback(port)).expect("a free port");
         let tap = Arc::new(Self {
@@ -71,21 +66,14 @@ impl Tap {
             expiry: watch::Sender::new(()),
         });
         let served = Arc::clone(&tap);
-        let router = Router::new().fallback(async move |request: Request| {
-            served.answer(request).await.unwrap_or_else(hang_up)
-        });
+        let router =
+            Router::new().fallback(async move |request: Request| served.answer(request).await.unwrap_or_else(hang_up));
         thread::spawn(move || -> io::Result<()> {
             socket.set_nonblocking(true)?;
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
                 let socket = tokio::net::TcpListener::from_std(socket)?;
-                axum::serve(
-                    socket.tap_io(|stream| drop(stream.set_nodelay(true))),
-                    router,
-                )
-                .await
+                axum::serve(socket.tap_io(|stream| drop(stream.set_nodelay(true))), router).await
             })
         });
         tap
@@ -111,10 +99,7 @@ impl Tap {
         let (mut head, body) = request.into_parts();
         let body = to_bytes(body, usize::MAX).await.ok()?;
         let (path, is_read) = (head.uri.path().to_owned(), head.method == Method::GET);
-        let is_watch = head
-            .uri
-            .query()
-            .is_some_and(|query| query.contains("watch=true"));
+        let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
         let is_lease = path.contains("/leases");
         let is_write = self.report(&head.method, &path, &body);
         let fault = self.faults.lock().pop_if(|fault| match fault {
@@ -126,16 +111,10 @@ impl Tap {
             return Some((code, failure(code, "Injected").to_string()).into_response());
         }
 
-        head.uri = format!("{}{}", self.upstream, head.uri.path_and_query()?)
-            .parse()
-            .ok()?;
+        head.uri = format!("{}{}", self.upstream, head.uri.path_and_query()?).parse().ok()?;
         head.headers.remove(HOST);
         head.headers.remove(ACCEPT_ENCODING);
-        let reply = self
-            .client
-            .request(Request::from_parts(head, body.into()))
-            .await
-            .ok()?;
+        let reply = self.client.request(Request::from_parts(head, body.into())).await.ok()?;
         let (head, body) = reply.map(Body::new).into_parts();
         let body = match fault {
             Some(TapFault::LoseWriteReply) => return None,
@@ -154,8 +133,7 @@ impl Tap {
     /// Returns whether the request writes to either catalog.
     fn report(&self, method: &Method, path: &str, body: &[u8]) -> bool {
         let is_consul = path.starts_with("/v1/");
-        if method == Method::GET || path.contains("/events") || (is_consul && method != Method::PUT)
-        {
+        if method == Method::GET || path.contains("/events") || (is_consul && method != Method::PUT) {
             return false;
         }
         if path.contains("/leases") {
@@ -163,11 +141,9 @@ impl Tap {
             return false;
         }
         if is_consul {
-            self.referee
-                .writes_to_consul(self.replica, path, &parse(body));
+            self.referee.writes_to_consul(self.replica, path, &parse(body));
         } else {
-            self.referee
-                .writes_to_kubernetes(self.replica, method.as_str(), path);
+            self.referee.writes_to_kubernetes(self.replica, method.as_str(), path);
         }
         true
     }
@@ -177,14 +153,8 @@ fn connector(ca_pem: &str) -> HttpsConnector<HttpConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::from_pem_slice(ca_pem.as_bytes()));
     #[expect(deprecated, reason = "ring is the only provider in this build")]
-    let tls = ClientConfig::builder()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .build()
+    let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build()
 }
 
 fn parse(body: &[u8]) -> Value {

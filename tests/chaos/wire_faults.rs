@@ -35,12 +35,7 @@ impl WireFault {
     ];
 
     pub fn strike(self, stage: &mut Stage, dice: &mut Rng) {
-        let route = [
-            "/v1/txn",
-            "/v1/catalog/services",
-            "/v1/catalog/node",
-            "/v1/health",
-        ][dice.usize(..4)];
+        let route = ["/v1/txn", "/v1/catalog/services", "/v1/catalog/node", "/v1/health"][dice.usize(..4)];
         match self {
             Self::ConsulReplyCut => at_consul(stage, route, &Fault::CutReply),
             Self::TransactionAnswerLost => at_consul(stage, "/v1/txn", &Fault::LoseReply),
@@ -78,13 +73,10 @@ fn at_consul(stage: &mut Stage, route: &str, fault: &Fault) {
 fn at_kubernetes(stage: &mut Stage, fault: TapFault) {
     let on_reads = fault != TapFault::LoseWriteReply;
     for replica in &stage.replicas {
-        replica
-            .kubernetes
-            .inject(&vec![fault; if on_reads { 3 } else { 1 }]);
+        replica.kubernetes.inject(&vec![fault; if on_reads { 3 } else { 1 }]);
     }
     wait_for_leader(stage, "the leader calls Kubernetes", |leader| {
-        leader.kubernetes.is_spent()
-            || on_reads && leader.kubernetes.expire_watches() && leader.kubernetes.is_spent()
+        leader.kubernetes.is_spent() || on_reads && leader.kubernetes.expire_watches() && leader.kubernetes.is_spent()
     });
     for replica in &stage.replicas {
         replica.kubernetes.inject(&[]);

@@ -24,10 +24,7 @@ impl ByHand {
         let (queue, operations) = sync_channel(QUEUE);
         let api = consul.api.clone();
         let writer = thread::spawn(move || write(&api, &operations));
-        Self {
-            nodes,
-            writer: Some((queue, writer)),
-        }
+        Self { nodes, writer: Some((queue, writer)) }
     }
 
     pub fn create_nodes(&self) {

@@ -29,10 +29,7 @@ impl FromStr for Program {
         Ok(Self {
             name: name.to_owned(),
             binary: words.next().ok_or("the command is empty")?.into(),
-            flags: words
-                .skip_while(|&word| word == "sync-catalog")
-                .map(str::to_owned)
-                .collect(),
+            flags: words.skip_while(|&word| word == "sync-catalog").map(str::to_owned).collect(),
         })
     }
 }
@@ -107,10 +104,9 @@ impl<'a> Turn<'a> {
         match self.contender {
             Contender::Floor { nodes } => self.by_hand = Some(ByHand::new(&self.consul, *nodes)),
             Contender::Program(program) => {
-                let product =
-                    Product::new(&program.binary, &self.cluster.kubeconfig(), &self.consul)
-                        .flag(format!("-k8s-write-namespace={}", self.imports.namespace))
-                        .flag(flag);
+                let product = Product::new(&program.binary, &self.cluster.kubeconfig(), &self.consul)
+                    .flag(format!("-k8s-write-namespace={}", self.imports.namespace))
+                    .flag(flag);
                 let mut daemon = program.flags.iter().fold(product, Product::flag).start();
                 let admin = daemon.admin.clone();
                 daemon.wait_until("it has started", || admin.status("/health/ready").is_some());
@@ -130,7 +126,7 @@ impl<'a> Turn<'a> {
             if let Some(by_hand) = &self.by_hand {
                 scope.spawn(|| {
                     by_hand.create_nodes();
-                    for app in apps {
+                    for app in apps.iter().take_while(|_| start.elapsed() < self.options.patience) {
                         by_hand.register(app);
                     }
                 });
@@ -162,8 +158,7 @@ impl<'a> Turn<'a> {
         let start = Instant::now();
         self.consul.register(name);
         if self.by_hand.is_some() {
-            self.cluster
-                .create(&by_hand::import(&self.imports.namespace, name));
+            self.cluster.create(&by_hand::import(&self.imports.namespace, name));
         }
         Some(self.imports.arrival(name, start + self.options.patience)? - start)
     }

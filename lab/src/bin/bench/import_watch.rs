@@ -33,18 +33,11 @@ impl ImportWatch {
                     let arrived = Instant::now();
                     let event: Value = serde_json::from_str(&event).unwrap_or_default();
                     let name = text(&event["object"]["metadata"]["name"]).to_owned();
-                    notes
-                        .lock()
-                        .expect("no panic")
-                        .entry(name)
-                        .or_insert(arrived);
+                    notes.lock().expect("no panic").entry(name).or_insert(arrived);
                 }
             }
         });
-        Self {
-            namespace,
-            arrivals,
-        }
+        Self { namespace, arrivals }
     }
 
     pub fn arrival(&self, name: &str, deadline: Instant) -> Option<Instant> {

@@ -31,31 +31,16 @@ impl<'a> Checks<'a> {
 
     fn read(api: &'a Http, path: String) -> Self {
         let (list, index) = query(api, &path);
-        Self {
-            api,
-            path,
-            list,
-            index,
-            read_at: Instant::now(),
-        }
+        Self { api, path, list, index, read_at: Instant::now() }
     }
 
     pub fn tally(&self) -> Tally {
-        let (passing, failing): (Vec<_>, Vec<_>) = self
-            .of_services()
-            .partition(|check| check["Status"] == "passing");
-        Tally {
-            passing: passing.len(),
-            failing: failing.len(),
-        }
+        let (passing, failing): (Vec<_>, Vec<_>) = self.of_services().partition(|check| check["Status"] == "passing");
+        Tally { passing: passing.len(), failing: failing.len() }
     }
 
     /// When the first reply that satisfies `holds` arrived.
-    pub fn wait(
-        &mut self,
-        patience: Duration,
-        mut holds: impl FnMut(&Self) -> bool,
-    ) -> Option<Instant> {
+    pub fn wait(&mut self, patience: Duration, mut holds: impl FnMut(&Self) -> bool) -> Option<Instant> {
         let deadline = Instant::now() + patience;
         while !holds(self) {
             let left = deadline.checked_duration_since(Instant::now())?;
@@ -68,9 +53,7 @@ impl<'a> Checks<'a> {
     }
 
     fn of_services(&self) -> impl Iterator<Item = &Value> {
-        items(&self.list)
-            .iter()
-            .filter(|check| check["ServiceID"] != "")
+        items(&self.list).iter().filter(|check| check["ServiceID"] != "")
     }
 }
 
@@ -78,12 +61,7 @@ impl<'a> Checks<'a> {
 ///
 /// Counting them is a long read, so this only notes when the index of the checks moves. Once that
 /// rests, one count shows the index of the last check, and the notes show when it was reached.
-pub fn first_sync(
-    api: &Http,
-    instances: usize,
-    start: Instant,
-    patience: Duration,
-) -> Option<Duration> {
+pub fn first_sync(api: &Http, instances: usize, start: Instant, patience: Duration) -> Option<Duration> {
     let mut moves: Vec<(u64, Duration)> = Vec::new();
     let mut counted = 0;
     while start.elapsed() < patience {
@@ -94,9 +72,7 @@ pub fn first_sync(
                 if counted != index && now > since + Duration::from_secs(1) + since / 20 {
                     counted = index;
                     let checks = Checks::in_state(api, "any");
-                    let created = checks
-                        .of_services()
-                        .filter_map(|check| check["CreateIndex"].as_u64());
+                    let created = checks.of_services().filter_map(|check| check["CreateIndex"].as_u64());
                     let created: Vec<_> = created.collect();
                     let newest = created.iter().max().filter(|_| created.len() >= instances);
                     if let Some(newest) = newest {
@@ -115,8 +91,6 @@ pub fn first_sync(
 fn query(api: &Http, path: &str) -> (Value, u64) {
     let reply = api.send("GET", path, None).expect("Consul answers");
     assert!(reply.is_success(), "GET {path}: {}", reply.body);
-    let index = reply
-        .header("X-Consul-Index")
-        .and_then(|index| index.parse().ok());
+    let index = reply.header("X-Consul-Index").and_then(|index| index.parse().ok());
     (reply.json(), index.expect("an index"))
 }

@@ -8,11 +8,7 @@ use crate::contender::Program;
 
 /// Measures catalog-sync between real servers, beside a plain client that makes the same writes.
 #[derive(Parser)]
-#[command(
-    name = "scripts/bench",
-    disable_help_subcommand = true,
-    args_override_self = true
-)]
+#[command(name = "scripts/bench", disable_help_subcommand = true, args_override_self = true)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -59,11 +55,7 @@ pub struct Options {
     #[arg(long, default_value = "target/release/catalog-sync")]
     pub binary: PathBuf,
     /// What to measure
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "first-sync,idle,lag,restart"
-    )]
+    #[arg(long, value_delimiter = ',', default_value = "first-sync,idle,lag,restart")]
     pub scenarios: Vec<Scenario>,
     /// Also writes the figures to this file
     #[arg(long, value_name = "FILE")]
@@ -124,7 +116,5 @@ fn count() -> RangedU64ValueParser<usize> {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0);
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a positive number of seconds")
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("expected a positive number of seconds")
 }

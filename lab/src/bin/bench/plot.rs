@@ -5,9 +5,7 @@ use std::ops::Range;
 use crate::report::{FIRST_SYNC, PEAK_MEMORY, Report, distinct, is_floor, real};
 
 /// Told apart by colour-blind readers too.
-const COLOURS: [&str; 7] = [
-    "#777777", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
-];
+const COLOURS: [&str; 7] = ["#777777", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
 const PANEL_WIDTH: f64 = 400.0;
 const TOP: f64 = 36.0;
 const BOTTOM: f64 = 270.0;
@@ -27,17 +25,9 @@ struct Axis {
 
 impl Axis {
     fn new(values: impl Iterator<Item = f64> + Clone, pixels: Range<f64>) -> Self {
-        let low = values
-            .clone()
-            .reduce(f64::min)
-            .unwrap_or(1.0)
-            .log10()
-            .floor();
+        let low = values.clone().reduce(f64::min).unwrap_or(1.0).log10().floor();
         let high = values.reduce(f64::max).unwrap_or(1.0).log10().ceil();
-        Self {
-            powers: low..high.max(low + 1.0),
-            pixels,
-        }
+        Self { powers: low..high.max(low + 1.0), pixels }
     }
 
     fn place(&self, value: f64) -> f64 {
@@ -46,11 +36,8 @@ impl Axis {
     }
 
     fn ticks(&self) -> impl Iterator<Item = (f64, f64)> {
-        let shown =
-            (-3..9).filter(|&power| (self.powers.start..=self.powers.end).contains(&power.into()));
-        shown
-            .map(|power| 10_f64.powi(power))
-            .map(|value| (value, self.place(value)))
+        let shown = (-3..9).filter(|&power| (self.powers.start..=self.powers.end).contains(&power.into()));
+        shown.map(|power| 10_f64.powi(power)).map(|value| (value, self.place(value)))
     }
 }
 
@@ -61,12 +48,7 @@ pub fn growth(reports: &[Report]) -> String {
     let legend = lines.iter().enumerate().map(|(index, line)| {
         let (x, y) = (60 + index % 4 * 180, 330 + index / 4 * 20);
         let name = line.replace('&', "&amp;").replace('<', "&lt;");
-        format!(
-            r#"<path d="M{x},{} h24" {}/><text x="{}" y="{y}">{name}</text>"#,
-            y - 4,
-            stroke(index, line),
-            x + 30
-        )
+        format!(r#"<path d="M{x},{} h24" {}/><text x="{}" y="{y}">{name}</text>"#, y - 4, stroke(index, line), x + 30)
     });
     let (width, height) = (2.0 * PANEL_WIDTH, 325 + lines.len().div_ceil(4) * 20);
     let mut svg = vec![
@@ -103,36 +85,25 @@ fn panel(figure: &str, offset: f64, points: &[Point], lines: &[&str]) -> Vec<Str
     let across = Axis::new(points.clone().map(|point| point.instances), left..right);
     let up = Axis::new(points.clone().map(|point| point.value), BOTTOM..TOP);
     let middle = left.midpoint(right);
-    let mut svg = vec![
-        label(middle, TOP - 16.0, "middle", figure),
-        label(middle, BOTTOM + 36.0, "middle", "Instances"),
-    ];
+    let mut svg =
+        vec![label(middle, TOP - 16.0, "middle", figure), label(middle, BOTTOM + 36.0, "middle", "Instances")];
     for (value, x) in across.ticks() {
-        svg.push(format!(
-            r##"<path d="M{x},{TOP} V{BOTTOM}" stroke="#ddd"/>"##
-        ));
+        svg.push(format!(r##"<path d="M{x},{TOP} V{BOTTOM}" stroke="#ddd"/>"##));
         svg.push(label(x, BOTTOM + 18.0, "middle", &value.to_string()));
     }
     for (value, y) in up.ticks() {
-        svg.push(format!(
-            r##"<path d="M{left},{y} H{right}" stroke="#ddd"/>"##
-        ));
+        svg.push(format!(r##"<path d="M{left},{y} H{right}" stroke="#ddd"/>"##));
         svg.push(label(left - 8.0, y + 4.0, "end", &value.to_string()));
     }
     for (index, line) in lines.iter().enumerate() {
         let mut corners = Vec::new();
         for point in points.clone().filter(|point| point.line == *line) {
             let (x, y) = (across.place(point.instances), up.place(point.value));
-            svg.push(format!(
-                r#"<circle cx="{x}" cy="{y}" r="3.5" fill="{}"/>"#,
-                colour(index)
-            ));
+            svg.push(format!(r#"<circle cx="{x}" cy="{y}" r="3.5" fill="{}"/>"#, colour(index)));
             corners.push(format!("{x},{y}"));
         }
         let (corners, stroke) = (corners.join(" "), stroke(index, line));
-        svg.push(format!(
-            r#"<polyline points="{corners}" fill="none" {stroke}/>"#
-        ));
+        svg.push(format!(r#"<polyline points="{corners}" fill="none" {stroke}/>"#));
     }
     svg
 }
@@ -147,8 +118,5 @@ fn colour(index: usize) -> &'static str {
 
 fn stroke(index: usize, line: &str) -> String {
     let dashes = if is_floor(line) { "5 4" } else { "none" };
-    format!(
-        r#"stroke="{}" stroke-width="2" stroke-dasharray="{dashes}""#,
-        colour(index)
-    )
+    format!(r#"stroke="{}" stroke-width="2" stroke-dasharray="{dashes}""#, colour(index))
 }

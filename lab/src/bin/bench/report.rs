@@ -47,10 +47,7 @@ impl Report {
     }
 
     pub fn column(&mut self, contender: String) -> Column<'_> {
-        Column {
-            figures: &mut self.figures,
-            contender,
-        }
+        Column { figures: &mut self.figures, contender }
     }
 
     pub fn markdown(&self) -> String {
@@ -64,10 +61,7 @@ impl Report {
             format!("|---|{}", "--:|".repeat(contenders.len())),
         ];
         // catalog-sync comes second, and has every figure.
-        let ours = self
-            .figures
-            .iter()
-            .filter(|figure| Some(&&*figure.contender) == contenders.get(1));
+        let ours = self.figures.iter().filter(|figure| Some(&&*figure.contender) == contenders.get(1));
         for name in distinct(ours.chain(&self.figures).map(|figure| &*figure.name)) {
             let cell = |contender: &&str| {
                 let mut row = self.figures.iter().filter(|figure| figure.name == name);
@@ -91,11 +85,7 @@ impl Column<'_> {
     pub fn record(&mut self, name: &str, value: impl Into<Option<f64>>) {
         let value = value.into();
         eprintln!("  {name}: {}", show(value));
-        self.figures.push(Figure {
-            contender: self.contender.clone(),
-            name: name.to_owned(),
-            value,
-        });
+        self.figures.push(Figure { contender: self.contender.clone(), name: name.to_owned(), value });
     }
 
     pub fn seconds(&mut self, name: &str, time: Option<Duration>) {
@@ -124,11 +114,7 @@ impl Column<'_> {
 
     /// Records a cost, and how far it lies above that of the floor measured last.
     pub fn against_floor(&mut self, name: &str, value: f64) {
-        let mut earlier = self
-            .figures
-            .iter()
-            .rev()
-            .filter(|figure| figure.name == name);
+        let mut earlier = self.figures.iter().rev().filter(|figure| figure.name == name);
         let floor = earlier.find(|figure| is_floor(&figure.contender));
         let floor = floor.and_then(|figure| figure.value);
         self.record(name, value);
@@ -160,6 +146,7 @@ pub fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 fn show(value: Option<f64>) -> String {
     match value {
         None => "never".to_owned(),
+        Some(value) if value.abs() < 0.005 => "0".to_owned(),
         Some(value) if value.abs() >= 100.0 || value.fract() == 0.0 => format!("{value:.0}"),
         Some(value) if value.abs() >= 10.0 => format!("{value:.1}"),
         Some(value) => format!("{value:.2}"),
@@ -172,13 +159,7 @@ mod tests {
 
     #[test]
     fn the_table_ranks_unseen_changes_last_and_compares_costs_with_the_floor() {
-        let mut report = Report {
-            instances: 20,
-            services: 2,
-            consul: "1.16.4".into(),
-            cores: 2,
-            figures: Vec::new(),
-        };
+        let mut report = Report { instances: 20, services: 2, consul: "1.16.4".into(), cores: 2, figures: Vec::new() };
         report.column("floor".into()).against_floor("CPU", 0.5);
         let mut ours = report.column("ours".into());
         let lags = [Some(30), None, Some(10), Some(20)].map(|lag| lag.map(Duration::from_millis));

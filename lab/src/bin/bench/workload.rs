@@ -40,12 +40,7 @@ pub struct Tally {
 
 impl App {
     pub fn new(namespace: &'static str, name: impl Into<String>, pods: Range<usize>) -> Self {
-        Self {
-            namespace,
-            name: name.into(),
-            pods,
-            slice_size: SLICE_SIZE,
-        }
+        Self { namespace, name: name.into(), pods, slice_size: SLICE_SIZE }
     }
 
     pub fn create(&self, cluster: &Kubernetes) {
@@ -72,10 +67,7 @@ impl App {
             Change::Gone => (1, 0),
             Change::Ready | Change::Back => (0, 0),
         };
-        Tally {
-            passing: self.pods.len() - lost,
-            failing,
-        }
+        Tally { passing: self.pods.len() - lost, failing }
     }
 
     fn slices(&self) -> impl Iterator<Item = Range<usize>> {
@@ -85,8 +77,7 @@ impl App {
 
     fn slice(&self, index: usize, endpoints: &[Value]) -> Value {
         let name = format!("{}-{index}", self.name);
-        manifest::slice(self.namespace, &self.name, endpoints)
-            .with(&json!({"metadata": {"name": name}}))
+        manifest::slice(self.namespace, &self.name, endpoints).with(&json!({"metadata": {"name": name}}))
     }
 }
 
@@ -96,8 +87,7 @@ pub fn address(pod: usize) -> String {
 }
 
 fn endpoints(pods: Range<usize>) -> Vec<Value> {
-    pods.map(|pod| manifest::endpoint(&address(pod), true))
-        .collect()
+    pods.map(|pod| manifest::endpoint(&address(pod), true)).collect()
 }
 
 /// Does `work` on every item, as a client with several connections would.

@@ -28,31 +28,17 @@ struct Stream<'a> {
 
 pub fn run(turn: &Turn, apps: &[App], column: &mut Column) {
     let (rate, time) = (turn.options.churn_rate, turn.options.churn_time);
-    let seconds = usize::try_from(time.as_secs())
-        .expect("a modest time")
-        .max(1);
-    let own = || {
-        turn.daemon
-            .as_ref()
-            .map(|daemon| (daemon.resident_kib(), daemon.cpu_time()))
-    };
+    let seconds = usize::try_from(time.as_secs()).expect("a modest time").max(1);
+    let own = || turn.daemon.as_ref().map(|daemon| (daemon.resident_kib(), daemon.cpu_time()));
     let (own_before, consul_before) = (own(), turn.consul_cpu());
-    let stream = Stream {
-        turn,
-        apps,
-        start: Instant::now(),
-        changes: seconds * rate,
-        lags: Mutex::default(),
-    };
+    let stream = Stream { turn, apps, start: Instant::now(), changes: seconds * rate, lags: Mutex::default() };
     let (took, consul_after, own_halfway, own_after, imports) = thread::scope(|scope| {
         let stream = &stream;
         let client = |number| scope.spawn(move || stream.play(number, scope));
         let clients: Vec<_> = (0..CLIENTS).map(client).collect();
         let imports = scope.spawn(|| {
             let gap = Duration::from_secs(1);
-            sample(seconds, gap, |index| {
-                turn.time_import(&format!("churn-vm-{index}"))
-            })
+            sample(seconds, gap, |index| turn.time_import(&format!("churn-vm-{index}")))
         });
         sleep(time / 2);
         let own_halfway = own();
@@ -60,36 +46,18 @@ pub fn run(turn: &Turn, apps: &[App], column: &mut Column) {
             client.join().expect("no panic");
         }
         let took = stream.start.elapsed().as_secs_f64();
-        (
-            took,
-            turn.consul_cpu(),
-            own_halfway,
-            own(),
-            imports.join().expect("no panic"),
-        )
+        (took, turn.consul_cpu(), own_halfway, own(), imports.join().expect("no panic"))
     });
 
-    let cores =
-        |before: Duration, after: Duration| after.saturating_sub(before).as_secs_f64() / took;
+    let cores = |before: Duration, after: Duration| after.saturating_sub(before).as_secs_f64() / took;
     column.record("Churn: changes a second", real(stream.changes) / took);
     let visited = apps.len().min(stream.changes);
-    column.lags(
-        "Churn: lag",
-        stream.lags.into_inner().expect("no panic"),
-        &[50, 99],
-    );
+    column.lags("Churn: lag", stream.lags.into_inner().expect("no panic"), &[50, 99]);
     column.lags("Churn: import lag", imports, &[50, 100]);
-    column.against_floor(
-        "Churn: Consul's CPU, cores",
-        cores(consul_before, consul_after),
-    );
+    column.against_floor("Churn: Consul's CPU, cores", cores(consul_before, consul_after));
     if let [Some(before), Some(halfway), Some(after)] = [own_before, own_halfway, own_after] {
         column.record("Churn: own CPU, cores", cores(before.1, after.1));
-        for (moment, (kib, _)) in [
-            ("at the start", before),
-            ("halfway", halfway),
-            ("at the end", after),
-        ] {
+        for (moment, (kib, _)) in [("at the start", before), ("halfway", halfway), ("at the end", after)] {
             column.mebibytes(&format!("Churn: memory {moment}, MiB"), kib);
         }
     }
@@ -109,10 +77,7 @@ impl Stream<'_> {
                 continue;
             }
             let app = &self.apps[index];
-            let change = [
-                [Change::Unready, Change::Ready],
-                [Change::Gone, Change::Back],
-            ][index % 2][round % 2];
+            let change = [[Change::Unready, Change::Ready], [Change::Gone, Change::Back]][index % 2][round % 2];
             sleep(due(number).saturating_sub(self.start.elapsed()));
             if number % TIMED_ONE_IN == 0 {
                 scope.spawn(move || {

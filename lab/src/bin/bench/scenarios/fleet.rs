@@ -20,11 +20,7 @@ const AFTERMATH: Duration = Duration::from_secs(3);
 pub fn run(options: &Options, cluster: &Kubernetes, report: &mut Report) {
     let app = |index: usize| {
         let first = index * options.pods;
-        App::new(
-            NAMESPACE,
-            format!("svc-{index}"),
-            first..first + options.pods,
-        )
+        App::new(NAMESPACE, format!("svc-{index}"), first..first + options.pods)
     };
     let apps: Vec<_> = (0..options.services).map(app).collect();
     eprintln!("Creating {} Services", apps.len());
@@ -67,10 +63,7 @@ fn first_sync(turn: &mut Turn, apps: &[App], column: &mut Column) -> bool {
     let (took, changes) = thread::scope(|scope| {
         let changes = overtakes.then(|| scope.spawn(|| overtake(turn, apps)));
         let took = turn.first_sync(apps, start);
-        (
-            took,
-            changes.map(|changes| changes.join().expect("no panic")),
-        )
+        (took, changes.map(|changes| changes.join().expect("no panic")))
     });
     column.seconds(FIRST_SYNC, took);
     if let Some(mut changes) = changes {
@@ -105,11 +98,7 @@ fn overtake(turn: &Turn, apps: &[App]) -> Vec<(Instant, Option<Duration>)> {
 
 fn idle(turn: &Turn, column: &mut Column) {
     sleep(AFTERMATH);
-    let own_cpu = || {
-        turn.daemon
-            .as_ref()
-            .map(|daemon| daemon.cpu_time().as_secs_f64())
-    };
+    let own_cpu = || turn.daemon.as_ref().map(|daemon| daemon.cpu_time().as_secs_f64());
     let index = turn.consul.raft_index();
     let (own, consul) = (own_cpu(), turn.consul_cpu().as_secs_f64());
     sleep(turn.options.idle);
@@ -124,25 +113,13 @@ fn idle(turn: &Turn, column: &mut Column) {
 }
 
 fn lag(turn: &Turn, apps: &[App], column: &mut Column) {
-    let Options {
-        samples,
-        gap,
-        patience,
-        ..
-    } = *turn.options;
+    let Options { samples, gap, patience, .. } = *turn.options;
     let apps = &apps[..samples.min(apps.len())];
-    for (subject, change) in [
-        ("Unready to critical", Change::Unready),
-        ("Pod gone to deregistered", Change::Gone),
-    ] {
-        let lags = sample(apps.len(), gap, |index| {
-            turn.time_change(&apps[index], change, patience)
-        });
+    for (subject, change) in [("Unready to critical", Change::Unready), ("Pod gone to deregistered", Change::Gone)] {
+        let lags = sample(apps.len(), gap, |index| turn.time_change(&apps[index], change, patience));
         column.lags(subject, lags, &[50, 100]);
     }
-    let lags = sample(samples, gap, |index| {
-        turn.time_import(&format!("vm-{index}"))
-    });
+    let lags = sample(samples, gap, |index| turn.time_import(&format!("vm-{index}")));
     column.lags("Registered to imported", lags, &[50, 100]);
     restore(turn, apps);
 }
@@ -174,14 +151,7 @@ fn restart(turn: &mut Turn, column: &mut Column) {
         let took = start.elapsed();
         column.seconds("Restart: ready after, s", daemon.is_ready().then_some(took));
     }
-    sleep(if has_probe {
-        AFTERMATH
-    } else {
-        turn.options.idle + AFTERMATH
-    });
-    column.record(
-        "Restart: Raft writes",
-        real(turn.consul.raft_index() - index),
-    );
+    sleep(if has_probe { AFTERMATH } else { turn.options.idle + AFTERMATH });
+    column.record("Restart: Raft writes", real(turn.consul.raft_index() - index));
     column.mebibytes("Restart: peak memory, MiB", daemon.peak_resident_kib());
 }

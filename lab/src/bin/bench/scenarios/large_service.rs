@@ -17,15 +17,9 @@ const NAMESPACE: &str = "large";
 pub fn run(options: &Options, cluster: &Kubernetes, report: &mut Report) {
     let swapped = |generation: usize| {
         let first = options.large_pods + generation * options.swap_pods;
-        App {
-            slice_size: options.swap_pods,
-            ..App::new(NAMESPACE, "swapped", first..first + options.swap_pods)
-        }
+        App { slice_size: options.swap_pods, ..App::new(NAMESPACE, "swapped", first..first + options.swap_pods) }
     };
-    let apps = [
-        App::new(NAMESPACE, "large", 0..options.large_pods),
-        swapped(0),
-    ];
+    let apps = [App::new(NAMESPACE, "large", 0..options.large_pods), swapped(0)];
     cluster.create(&manifest::namespace(NAMESPACE));
     for app in &apps {
         app.create(cluster);
@@ -63,19 +57,11 @@ fn flip(turn: &Turn, app: &App, column: &mut Column) {
     let before = consul.raft_index();
     let mut lags = vec![timed(Change::Unready)];
     sleep(Duration::from_secs(1));
-    column.record(
-        "Large Service: Raft writes for one flip",
-        real(consul.raft_index() - before),
-    );
+    column.record("Large Service: Raft writes for one flip", real(consul.raft_index() - before));
     let entries = consul.health(&app.name);
-    let rows = entries
-        .iter()
-        .flat_map(|entry| items(&entry["Checks"]).iter().chain([&entry["Service"]]));
+    let rows = entries.iter().flat_map(|entry| items(&entry["Checks"]).iter().chain([&entry["Service"]]));
     let changed = rows.filter(|row| row["ModifyIndex"].as_u64() > Some(before));
-    column.record(
-        "Large Service: instances and checks that it changed",
-        real(changed.count()),
-    );
+    column.record("Large Service: instances and checks that it changed", real(changed.count()));
 
     let flips = [Change::Ready, Change::Unready].into_iter().cycle();
     lags.extend(flips.take(options.samples - 1).map(timed));
@@ -84,10 +70,7 @@ fn flip(turn: &Turn, app: &App, column: &mut Column) {
 
 fn swap(turn: &Turn, old: &App, new: &App, column: &mut Column) {
     let ids = |checks: &Checks| -> HashSet<_> {
-        items(&checks.list)
-            .iter()
-            .map(|check| check["CheckID"].to_string())
-            .collect()
+        items(&checks.list).iter().map(|check| check["CheckID"].to_string()).collect()
     };
     let mut checks = Checks::of(&turn.consul.api, old);
     let (leaving, mut fewest) = (ids(&checks), usize::MAX);

@@ -35,9 +35,7 @@ fn sample<T: Send>(count: usize, gap: Duration, one: impl Fn(usize) -> T + Sync)
             scope.spawn(move || one(index))
         };
         let samples: Vec<_> = (0..count).map(start).collect();
-        let results = samples
-            .into_iter()
-            .map(|sample| sample.join().expect("no panic"));
+        let results = samples.into_iter().map(|sample| sample.join().expect("no panic"));
         results.collect()
     })
 }
