@@ -1,0 +1,108 @@
+//! Upgrades, rollbacks and uninstalls.
+
+use lab::{Consul, ConsulOptions, Folder, eventually, eventually_eq};
+use serde_json::json;
+
+use crate::cluster::{HOME, wait_for_export};
+use crate::release::{CHART, Helm, Release};
+
+/// A release of the packaged chart that has exported `web-<namespace>` and imported `db`.
+fn synced(helm: Helm, namespace: &'static str, consul: &Consul, packages: &Folder) -> Release {
+    let destination = packages.file("");
+    let package = ["package", CHART, "--version=1.2.3", "--destination", &destination];
+    helm.launch().args(package).run().success();
+
+    let mut release = Release::new(helm, &HOME, namespace)
+        .servers(consul)
+        .values(&json!({"syncCatalog": {"k8sAllowNamespaces": [namespace]}}));
+    release.chart = packages.file("catalog-sync-1.2.3.tgz");
+    consul.register("db");
+    HOME.serve(namespace, "web");
+    let release = release.deploy();
+    wait_for_export(consul, &format!("web-{namespace}"));
+    HOME.wait_for_import(namespace, "db");
+    release
+}
+
+#[track_caller]
+fn assert_nothing_is_left(consul: &Consul, namespace: &str) {
+    assert!(consul.nodes().iter().all(|node| node["Node"] != "k8s-sync"));
+    assert_eq!(HOME.imports(namespace), [""; 0]);
+    assert_eq!(consul.health("db").len(), 1, "Consul's own service stays");
+    let own = HOME.kubernetes.get("Service", namespace, "web");
+    assert!(own.is_some(), "Kubernetes's own Service stays");
+}
+
+fn upgrade_roll_back_and_uninstall(helm: Helm, namespace: &'static str) {
+    let (consul, packages) = (Consul::start(ConsulOptions::in_memory()), Folder::new("packages"));
+    let release = synced(helm, namespace, &consul, &packages);
+    let exported = consul.instances("k8s-sync");
+
+    let mut release = release.values(&json!({"syncCatalog": {"k8sPrefix": "new-"}})).deploy();
+    eventually_eq("the imports", || HOME.imports(namespace), ["new-consul", "new-db"]);
+
+    release.run(release.helm(&["rollback", Release::NAME]));
+    release.wait_for_rollout();
+    eventually_eq("the imports", || HOME.imports(namespace), ["consul", "db"]);
+    assert_eq!(consul.instances("k8s-sync"), exported, "no export was rewritten");
+
+    let mut release = release.values(&json!({"syncCatalog": {"k8sPrefix": "", "cleanupNodeOnRemoval": true}})).deploy();
+    release.run(release.helm(&["uninstall", Release::NAME]));
+    release.wait_for_rollout();
+    assert_nothing_is_left(&consul, namespace);
+    for kind in ["Deployment", "Job", "Role", "RoleBinding", "ServiceAccount"] {
+        eventually(&format!("no {kind} is left"), || HOME.kubernetes.list(kind, namespace).is_empty());
+    }
+}
+
+#[test]
+fn helm_3_upgrades_rolls_back_and_cleans_up() {
+    upgrade_roll_back_and_uninstall(Helm::V3, "helm3");
+}
+
+#[test]
+fn helm_4_upgrades_rolls_back_and_cleans_up() {
+    upgrade_roll_back_and_uninstall(Helm::V4, "helm4");
+}
+
+#[test]
+fn a_plain_uninstall_keeps_what_was_synced() {
+    let (consul, packages) = (Consul::start(ConsulOptions::in_memory()), Folder::new("packages"));
+    let mut release = synced(Helm::V4, "kept", &consul, &packages);
+
+    release.run(release.helm(&["uninstall", Release::NAME]));
+    release.wait_for_rollout();
+
+    assert_eq!(consul.health("web-kept").len(), 1);
+    assert_eq!(HOME.imports("kept"), ["consul", "db"]);
+}
+
+#[test]
+fn turning_the_sync_off_cleans_up_once() {
+    let (consul, packages) = (Consul::start(ConsulOptions::in_memory()), Folder::new("packages"));
+    let release = synced(Helm::V3, "disabled", &consul, &packages)
+        .values(&json!({"syncCatalog": {"enabled": false, "cleanupNodeOnRemoval": true}}))
+        .deploy();
+    assert_nothing_is_left(&consul, "disabled");
+
+    // A second Job would find no ServiceAccount, and hold up every later upgrade.
+    release.deploy();
+}
+
+#[test]
+fn a_release_that_holds_the_consul_servers_is_not_upgraded() {
+    let release = Release::new(Helm::V4, &HOME, "servers");
+    let consul_k8s = Folder::new("consul-k8s");
+    consul_k8s.write("Chart.yaml", "{apiVersion: v2, name: consul, version: 1.0.0}");
+    consul_k8s.write(
+        "templates/server.yaml",
+        "{apiVersion: v1, kind: ServiceAccount, metadata: {name: catalog-sync-consul-server}}",
+    );
+    let install = release.helm(&["install", Release::NAME, &consul_k8s.file("")]);
+    install.run().success();
+
+    let refusal = release.upgrade().run();
+
+    assert!(refusal.stderr.contains("under another release name"), "{refusal:?}");
+    assert_eq!(release.get("Deployment"), None);
+}

@@ -1,0 +1,153 @@
+//! Values arrive at the running binary.
+
+use lab::manifest::{self, Manifest};
+use lab::{Consul, ConsulOptions, ConsulTls, eventually, eventually_eq, items, text};
+use serde_json::json;
+
+use crate::cluster::{HOME, wait_for_export};
+use crate::release::{Helm, Release};
+
+#[test]
+fn a_consul_k8s_values_file_works_unchanged() {
+    let consul = Consul::start(ConsulOptions::in_memory().with_acl().with_tls(ConsulTls::On));
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chart/consul-k8s-values.yaml");
+    let release = Release::new(Helm::V4, &HOME, "moved")
+        .file(file.to_owned())
+        .servers(&consul)
+        .secret("consul-ca-cert", &json!({"tls.crt": consul.authority.pem()}));
+    let (kubernetes, method) = (&HOME.kubernetes, "consul-k8s-component-auth-method");
+    consul.allow_login(method, kubernetes, "moved", &json!({}));
+    consul.register("db");
+    kubernetes.create(&manifest::node("node-a", &[("InternalIP", "192.0.2.1")]));
+    let node_port = manifest::service("moved", "web").spec(&json!({"type": "NodePort"}));
+    for service in [node_port, manifest::service("moved", "site")] {
+        let slice = manifest::ready_slice("moved", text(&service["metadata"]["name"]), &["192.0.2.10"]);
+        kubernetes.create(&service.annotate("service-sync", "true"));
+        kubernetes.create(&slice);
+    }
+    kubernetes.create(&manifest::ingress("moved", "site", "site.example.com"));
+    let release = release.deploy();
+
+    for (name, address) in [("kube-web", "192.0.2.1"), ("kube-site", "site.example.com")] {
+        wait_for_export(&consul, name);
+        assert_eq!(consul.health(name)[0]["Service"]["Address"], address);
+    }
+    HOME.wait_for_import("moved", "vm-db");
+    assert_eq!(consul.login_tokens(method).len(), 2, "one login for each pod");
+
+    let pod = release.pod_template();
+    for (field, expected) in [
+        ("/metadata/labels/team", "platform"),
+        ("/metadata/annotations/example.com~1release", Release::NAME),
+        ("/metadata/annotations/prometheus.io~1port", "20400"),
+        ("/spec/serviceAccountName", "consul-sync-catalog"),
+        ("/spec/nodeSelector/kubernetes.io~1os", "linux"),
+        ("/spec/tolerations/0/key", "dedicated"),
+    ] {
+        assert_eq!(pod.pointer(field), Some(&json!(expected)), "{field}");
+    }
+    assert!(pod["spec"]["affinity"]["nodeAffinity"].is_object());
+    let account = kubernetes.get("ServiceAccount", "moved", "consul-sync-catalog");
+    let annotations = &account.expect("a ServiceAccount")["metadata"]["annotations"];
+    assert_eq!(annotations["example.com/role"], "sync");
+}
+
+#[test]
+fn filters_shards_and_extras_arrive_whole() {
+    let consul = Consul::start(ConsulOptions::in_memory().with_acl());
+    // The command's $(POD_NAME) is not the kubelet's to expand.
+    let command = r#"exec=sh -c "test '$(POD_NAME)' = '$''(POD_NAME)' && echo 127.0.0.1""#;
+    let release = Release::new(Helm::V3, &HOME, "extras")
+        .servers(&consul)
+        .secret("consul", &json!({"root": consul.root_token}))
+        .values(&json!({"externalServers": {"hosts": [command]}, "syncCatalog": {
+            "replicas": 1,
+            "k8sSourceNamespace": "extras",
+            "k8sServiceSelector": "app in (web, api),!hidden",
+            "consulNodeShards": 8,
+            "imports": {"tags": ["public"], "allow": ["db*"], "deny": ["*-old"]},
+            "extraArgs": ["-consul-service-prefix=$(PREFIX)-", "-token-file=/extra/token"],
+            "extraEnv": [{"name": "PREFIX", "value": "blue"}, {"name": "CONSUL_API_TIMEOUT", "value": "9s"}],
+            "extraVolumes": [{"name": "extra", "secret": {"secretName": "consul", "items": [{"key": "root", "path": "token"}]}}],
+            "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra/"}],
+        }}));
+    consul.register("db-private");
+    for name in ["db", "db-old", "cache"] {
+        consul.register_on(Consul::MACHINE, name, &json!({"Tags": ["public"]}));
+    }
+    for name in ["batch", "web", "api"] {
+        HOME.serve("extras", name);
+    }
+    let release = release.deploy();
+
+    wait_for_export(&consul, "blue-web-extras");
+    wait_for_export(&consul, "blue-api-extras");
+    assert!(consul.health("blue-batch-extras").is_empty());
+    eventually("a shard holds an export", || {
+        let nodes = consul.nodes();
+        nodes.iter().any(|node| text(&node["Node"]).starts_with("k8s-sync-shard-"))
+    });
+    eventually_eq("the imports", || HOME.imports("extras"), ["db"]);
+    assert_eq!(release.get("PodDisruptionBudget"), None);
+}
+
+/// No Enterprise server installs, so this stops at the Deployment.
+#[test]
+fn enterprise_values_become_consul_k8s_flags_and_variables() {
+    let release = Release::new(Helm::V4, &HOME, "enterprise")
+        .values(&json!({
+            "global": {
+                "datacenter": "dc2",
+                "enableConsulNamespaces": true,
+                "adminPartitions": {"enabled": true, "name": "blue"},
+                "acls": {"manageSystemACLs": true},
+                "federation": {"enabled": true, "primaryDatacenter": "dc1"},
+            },
+            "syncCatalog": {
+                "replicas": 0,
+                "toK8s": false,
+                "consulMultiport": true,
+                "consulNamespaces": {"mirroringK8SPrefix": "k8s-"},
+            },
+        }))
+        .deploy();
+
+    let container = &release.pod_template()["spec"]["containers"][0];
+    for flag in [
+        "-addresses=catalog-sync-consul-server.enterprise.svc",
+        "-to-k8s=false",
+        "-consul-multiport=true",
+        "-enable-namespaces=true",
+        "-enable-k8s-namespace-mirroring=true",
+        "-k8s-namespace-mirroring-prefix=k8s-",
+        "-consul-cross-namespace-acl-policy=cross-namespace-policy",
+    ] {
+        assert!(items(&container["args"]).contains(&json!(flag)), "{flag}");
+    }
+    for (name, value) in [
+        ("CONSUL_HTTP_PORT", "8500"),
+        ("CONSUL_PARTITION", "blue"),
+        ("CONSUL_LOGIN_PARTITION", "blue"),
+        ("CONSUL_LOGIN_DATACENTER", "dc1"),
+        ("CONSUL_LOGIN_AUTH_METHOD", "catalog-sync-consul-k8s-component-auth-method-dc2"),
+    ] {
+        let variable = json!({"name": name, "value": value});
+        assert!(items(&container["env"]).contains(&variable), "{variable}");
+    }
+}
+
+#[test]
+fn servers_in_this_cluster_bring_the_right_to_list_their_pods() {
+    HOME.create_namespace("consul-servers");
+    let host = r#"provider=k8s namespace=consul-servers label_selector="app=consul""#;
+    let release = Release::new(Helm::V3, &HOME, "finder")
+        .values(&json!({"externalServers": {"enabled": true, "hosts": [host]}, "syncCatalog": {"replicas": 0}}))
+        .deploy();
+
+    let account = &release.pod_template()["spec"]["serviceAccountName"];
+    let token = HOME.kubernetes.account_token("finder", text(account));
+    let api = HOME.kubernetes.api.with_header("Authorization", &format!("Bearer {token}"));
+    let list = |namespace: &str| api.status(&format!("/api/v1/namespaces/{namespace}/pods"));
+    eventually_eq("the servers' pods", || list("consul-servers"), Some(200));
+    assert_eq!(list("finder"), Some(403));
+}
