@@ -122,7 +122,7 @@ async fn forever(work: Option<impl Future<Output = ()>>) {
     if let Some(work) = work {
         work.await;
     }
-    pending().await
+    pending::<()>().await;
 }
 
 impl Daemon {
@@ -177,7 +177,7 @@ impl Daemon {
         tokio::spawn(self.clone().watch_consul());
         while self.stop.run_until_cancelled(self.await_leadership()).await.is_some() {
             self.board.set_missing("start", None);
-            if self.leadership.while_leading(self.lead()).await.is_some() {
+            if self.leadership.while_leading(Box::pin(self.lead())).await.is_some() {
                 break;
             }
             info!("no longer leading");
@@ -219,13 +219,15 @@ impl Daemon {
     /// Ends when told to stop.
     async fn lead(&self) {
         let export = async {
-            let on = self.exports.as_ref()?;
-            let owner = self.stop.run_until_cancelled(self.owner(on)).await?;
-            Some(to_consul::run(&on.config, owner.as_deref(), &on.cluster, &on.cache, &self.board, &self.stop).await)
+            let Some(on) = &self.exports else { return };
+            if let Some(owner) = self.stop.run_until_cancelled(self.owner(on)).await {
+                to_consul::run(&on.config, owner.as_deref(), &on.cluster, &on.cache, &self.board, &self.stop).await;
+            }
         };
         let import = async {
-            let on = self.imports.as_ref()?;
-            Some(to_k8s::run(&on.config, &on.namespace, &on.cache, &self.board, &self.stop).await)
+            if let Some(on) = &self.imports {
+                to_k8s::run(&on.config, &on.namespace, &on.cache, &self.board, &self.stop).await;
+            }
         };
         tokio::join!(export, import, self.stop.cancelled());
     }

@@ -1,1 +1,141 @@
+//! Builders for tests: settings from a command line, and a cluster from manifests.
 
+#![cfg_attr(fuzzing, allow(dead_code, reason = "fuzzing uses only some"))]
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{self, Ingress, ObjectKey, Service, Shelf, Slice, Store, Touched, Update},
+    config::{self, Cli, Refusal, Settings},
+    consul::{Index, Instance, Meta, Namespace, Weights},
+};
+
+pub fn try_settings(flags: &[&str], variables: &[(&str, &str)]) -> Result<Settings, String> {
+    let arguments: Vec<_> = ["sync-catalog"].iter().chain(flags).map(ToString::to_string).collect();
+    let variable = |name: &str| variables.iter().find(|(set, _)| *set == name).map(|(_, value)| value.to_string());
+    match config::parse(&arguments, variable) {
+        Ok(Cli::SyncCatalog { flags, .. }) => Settings::new(flags),
+        Err(Refusal::Wrong(why)) => Err(why),
+        Ok(_) | Err(Refusal::Show(_)) => Err("help was asked for".into()),
+    }
+}
+
+pub fn settings(flags: &[&str]) -> Settings {
+    try_settings(flags, &[("CONSUL_ADDRESSES", "127.0.0.1")]).unwrap()
+}
+
+/// One without any tag, which is nobody's.
+pub fn instance(name: &str, id: &str) -> Instance {
+    Instance {
+        namespace: Namespace::default(),
+        id: id.into(),
+        name: name.into(),
+        address: "192.0.2.99".into(),
+        port: 1,
+        ports: Box::default(),
+        tags: [].into(),
+        meta: Meta::new::<&str>(&BTreeMap::new()),
+        weights: Weights::default(),
+        index: Index::ABSENT,
+    }
+}
+
+fn metadata(key: &str) -> Value {
+    let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+    json!({"namespace": namespace, "name": name})
+}
+
+/// Sets the fields of `changes` that are not objects, and merges those that are.
+pub fn merged(mut base: Value, changes: Value) -> Value {
+    match (base.as_object_mut(), changes) {
+        (Some(fields), Value::Object(changes)) => {
+            for (name, change) in changes {
+                let old = fields.remove(&name).unwrap_or_default();
+                fields.insert(name, merged(old, change));
+            }
+            base
+        }
+        (_, changes) => changes,
+    }
+}
+
+/// An annotation without a slash is under `consul.hashicorp.com/service-`.
+pub fn service(key: &str, annotations: &[(&str, &str)], changes: Value) -> Value {
+    let full =
+        |name: &str| if name.contains('/') { name.to_owned() } else { format!("consul.hashicorp.com/service-{name}") };
+    let annotations: BTreeMap<_, _> = annotations.iter().map(|(name, value)| (full(name), value)).collect();
+    let ports = json!([{"name": "http", "port": 80}, {"name": "rpc", "port": 90}]);
+    let metadata = merged(metadata(key), json!({"annotations": annotations}));
+    merged(
+        json!({"kind": "Service", "metadata": metadata, "spec": {"clusterIP": "10.96.0.1", "ports": ports}}),
+        changes,
+    )
+}
+
+/// The slice `NAMESPACE/SERVICE.PART`. A pod is its address, with `!` in front if it is not ready.
+pub fn slice(key: &str, pods: &[&str]) -> Value {
+    let endpoint = |pod: &&str| {
+        let address = pod.trim_start_matches('!');
+        let (ready, target) = (address == *pod, json!({"kind": "Pod", "name": format!("pod-{address}")}));
+        json!({"addresses": [address], "conditions": {"ready": ready}, "nodeName": "node-a", "targetRef": target})
+    };
+    let owner = key.split(['/', '.']).nth(1);
+    json!({
+        "kind": "EndpointSlice",
+        "metadata": merged(metadata(key), json!({"labels": {"kubernetes.io/service-name": owner}})),
+        "addressType": "IPv4",
+        "ports": [{"name": "http", "port": 8080}, {"name": "rpc", "port": 9090}],
+        "endpoints": pods.iter().map(endpoint).collect::<Vec<_>>(),
+    })
+}
+
+pub fn node(name: &str, addresses: &[(&str, &str)]) -> Value {
+    let addresses: Vec<_> = addresses.iter().map(|(kind, address)| json!({"type": kind, "address": address})).collect();
+    json!({"kind": "Node", "metadata": metadata(name), "status": {"addresses": addresses}})
+}
+
+pub fn ingress(key: &str, host: &str, backend: &str) -> Value {
+    let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": backend}}});
+    json!({"kind": "Ingress", "metadata": metadata(key), "spec": {"rules": [{"host": host, "http": {"paths": [path]}}]}})
+}
+
+/// An empty cluster whose watches have all listed.
+pub fn listed_store(ingresses: bool) -> Store {
+    let mut store = Store { ingresses: ingresses.then(Shelf::default), ..Store::default() };
+    store.services.apply(&None, Update::Listed(BTreeMap::new()));
+    store.slices.apply(&None, Update::Listed(BTreeMap::new()));
+    store.nodes.apply(&None, Update::Listed(BTreeMap::new()));
+    store.ingresses.iter_mut().for_each(|shelf| drop(shelf.apply(&None, Update::Listed(BTreeMap::new()))));
+    store
+}
+
+/// Puts the object in the store, or deletes it, as a watch would.
+pub fn deliver(store: &mut Store, manifest: &Value, present: bool, selector: &kube::core::Selector) -> Vec<Touched> {
+    fn update<K: serde::de::DeserializeOwned, T>(
+        manifest: &Value,
+        present: bool,
+        convert: impl Fn(cluster::Decoded<K>) -> T,
+    ) -> Update<T> {
+        let text = |field| manifest["metadata"][field].as_str().unwrap();
+        let key = ObjectKey::new(text("namespace"), text("name"));
+        let undecodable = |error: serde_json::Error| {
+            Box::new((serde_json::from_value(manifest["metadata"].clone()).unwrap(), error.to_string()))
+        };
+        if present {
+            Update::Put(key, convert(serde_json::from_value(manifest.clone()).map_err(undecodable)))
+        } else {
+            Update::Delete(key)
+        }
+    }
+    match (manifest["kind"].as_str().unwrap(), &mut store.ingresses) {
+        ("Service", _) => {
+            store.services.apply(&None, update(manifest, present, |decoded| Service::new(decoded, selector)))
+        }
+        ("EndpointSlice", _) => store.slices.apply(&None, update(manifest, present, Slice::new)),
+        ("Node", _) => store.nodes.apply(&None, update(manifest, present, cluster::node)),
+        (_, Some(ingresses)) => ingresses.apply(&None, update(manifest, present, Ingress::new)),
+        (_, None) => Vec::new(),
+    }
+}

@@ -13,10 +13,12 @@ mod config;
 mod consul;
 mod entry;
 mod failure;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod fixtures;
 mod inbox;
 mod kubeconfig;
+#[cfg(any(test, fuzzing))]
+pub mod parsers;
 mod report;
 mod retry;
 mod servers;

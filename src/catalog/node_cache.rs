@@ -1,6 +1,6 @@
 //! The cache of our nodes: its watches, and the writes that go through it.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
@@ -63,15 +63,18 @@ impl NodeCache {
 
     /// Reads every node of ours afresh.
     pub async fn load(&self) -> Result<(), Error> {
-        let mut shards = self.consul.shards().await?;
-        shards.extend(self.nodes().sizes().map(|(shard, _)| shard));
-        shards.retain(|shard| *shard != Shard::BASE);
-        shards.sort_unstable();
-        shards.dedup();
+        let shards = self.other_shards().await?;
         let base = self.read_both(Shard::BASE).await?;
         self.refresh(shards).await?;
         self.loaded.send_replace(Some(base.map(|read| (read.index, read.cost))));
         Ok(())
+    }
+
+    /// Those that Consul has or had, apart from the base node.
+    async fn other_shards(&self) -> Result<Vec<Shard>, Error> {
+        let mut shards: BTreeSet<_> = self.consul.shards().await?.into_iter().collect();
+        shards.extend(self.nodes().sizes().map(|(shard, _)| shard));
+        Ok(shards.into_iter().filter(|shard| *shard != Shard::BASE).collect())
     }
 
     pub async fn refresh(&self, shards: Vec<Shard>) -> Result<(), Error> {
@@ -122,7 +125,7 @@ impl NodeCache {
     pub async fn put_ports(&self, shard: Shard, instance: &Instance) -> Result<(), Error> {
         let sent = Instant::now();
         let index = self.consul.put_ports(shard, instance).await?;
-        if self.nodes().set_instance(shard, instance.key(), Some(Instance { index, ..instance.clone() }), sent) {
+        if self.nodes().set_instance(shard, &instance.key(), Some(Instance { index, ..instance.clone() }), sent) {
             self.doubt.send_replace(());
         }
         Ok(())
@@ -196,13 +199,12 @@ impl NodeCache {
     }
 
     async fn sweep_shards(&self, swept: Option<[u64; 2]>) -> Result<Option<[u64; 2]>, Error> {
-        let mut shards: Vec<_> =
-            self.nodes().sizes().map(|(shard, _)| shard).filter(|shard| *shard != Shard::BASE).collect();
-        if shards.is_empty() {
+        if self.nodes().sizes().all(|(shard, _)| shard == Shard::BASE) {
             return Ok(None);
         }
         let version = Some(self.consul.catalog_version().await?);
         if version != swept {
+            let mut shards = self.other_shards().await?;
             // Failures start the sweep over, and must not keep it from the later shards.
             fastrand::shuffle(&mut shards);
             for shard in shards {

@@ -170,11 +170,11 @@ impl Nodes {
                     // Checks that are still cached belonged to an earlier instance with this ID.
                     contents.checks.set(instance.key(), None);
                 }
-                self.set_instance(op.shard, instance.key(), Some(written), sent)
+                self.set_instance(op.shard, &instance.key(), Some(written), sent)
             }
             Write::DeleteInstance(instance) => {
                 contents.checks.set(instance.key(), None);
-                self.set_instance(op.shard, instance.key(), None, sent)
+                self.set_instance(op.shard, &instance.key(), None, sent)
             }
             Write::PutCheck(instance, check) | Write::DeleteCheck(instance, check) => {
                 let key = instance.key();
@@ -195,14 +195,14 @@ impl Nodes {
     pub(super) fn set_instance(
         &mut self,
         shard: Shard,
-        key: InstanceKey,
+        key: &InstanceKey,
         instance: Option<Instance>,
         sent: Instant,
     ) -> bool {
         let (instances, instance) = (&mut self.contents(shard).instances, instance.map(Arc::new));
-        let doubtful = instances.may_be_newer(&key, instance.as_ref(), sent);
+        let doubtful = instances.may_be_newer(key, instance.as_ref(), sent);
         let before = instances.set(key.clone(), instance);
-        self.reindex(shard, &key, before.as_deref()).for_each(drop);
+        self.reindex(shard, key, before.as_deref()).for_each(drop);
         doubtful
     }
 }

@@ -73,7 +73,7 @@ impl Election {
     /// Stands for election until told to resign, and then frees the Lease for the next.
     pub async fn run(mut self, resign: CancellationToken) {
         resign.run_until_cancelled(self.campaign()).await;
-        let was_leading = self.tenure.send_replace(Tenure::Undecided).is_leading();
+        let was_holder = matches!(self.tenure.send_replace(Tenure::Undecided), Tenure::Leading { .. });
         // Read again, since a renewal may have been cut short.
         let release = async {
             let mut lease = self.api.get(&self.config.name).await?;
@@ -83,7 +83,7 @@ impl Election {
             }
             Ok(())
         };
-        if was_leading && self.held.is_some() && within(Duration::from_secs(3), release).await.is_ok() {
+        if was_holder && within(Duration::from_secs(3), release).await.is_ok() {
             info!("released the Lease");
         }
     }
@@ -99,9 +99,9 @@ impl Election {
                     backoff.reset();
                     board.unblock(TOPIC);
                     if self.held.is_some() {
-                        sleep_until(next).await
+                        sleep_until(next).await;
                     } else {
-                        self.await_news(next).await
+                        self.await_news(next).await;
                     }
                     continue;
                 }

@@ -20,7 +20,7 @@ pub use leadership::{Leadership, Tenure};
 pub use lease::{Election, LeaseConfig};
 pub use objects::{ANY_SERVICE, ObjectKey, Pod, Service, ServicePort, ServiceType, Slice, Spec};
 #[cfg(any(test, fuzzing))]
-pub use objects::{Ingress, node};
+pub use objects::{Decoded, Ingress, node};
 pub use selector::parse_selector;
 #[cfg(any(test, fuzzing))]
 pub use shelf::{Shelf, Update};

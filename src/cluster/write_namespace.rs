@@ -1,4 +1,4 @@
-//! The Services of the write namespace: watching them, and writing the ExternalName ones.
+//! The Services of the write namespace: watching them, and writing the `ExternalName` ones.
 
 use std::sync::Arc;
 

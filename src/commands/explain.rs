@@ -55,8 +55,9 @@ pub async fn explain(
     let subject = subject.to_lowercase();
     if let Some((namespace, name)) = subject.split_once('/') {
         let key = ObjectKey::new(namespace.trim(), name.trim());
-        match imports.filter(|imports| imports.rules.namespace == key.namespace).zip(Some(&key.name)) {
-            Some((imports, service)) if matches!(imports.occupants.get(service), Some(Occupant::Ours(_))) => {
+        let service = &key.name;
+        match imports.filter(|imports| imports.rules.namespace == key.namespace) {
+            Some(imports) if matches!(imports.occupants.get(service), Some(Occupant::Ours(_))) => {
                 explainer
                     .import(service.strip_prefix(&imports.rules.prefix).unwrap_or(service), service.clone(), imports)
                     .await?;
@@ -65,8 +66,9 @@ pub async fn explain(
         }
     } else {
         if let Some(exports) = exports {
-            let names: Vec<_> = exports.names().into_iter().filter(|name| name.name == subject).collect();
-            names.iter().for_each(|name| explainer.export(name, exports));
+            for name in exports.names().iter().filter(|name| name.name == subject) {
+                explainer.export(name, exports);
+            }
         }
         match imports {
             _ if explainer.said.synced
@@ -156,7 +158,7 @@ impl Explainer {
             )),
             (Some(Wish::Filtered(rule)), _) => self.say(format!("It is not imported: {rule}.")),
             (None, _) => {
-                self.say("Consul lists no such service to this token. For a Kubernetes Service, write NAMESPACE/NAME.")
+                self.say("Consul lists no such service to this token. For a Kubernetes Service, write NAMESPACE/NAME.");
             }
             (Some(Wish::Import | Wish::Invalid(_)), _) => {}
         }

@@ -10,7 +10,7 @@ use compact_str::CompactString;
 use super::{Context, terminal::progress};
 use crate::{
     catalog::{Absence, ListCache, NodeCache},
-    cluster::{Exportable, NodeLookup, Occupant, Sight, Watcher, WriteNamespace},
+    cluster::{Exportable, NodeLookup, Occupant, Sight, Touched, Watcher, WriteNamespace},
     consul::{ServiceList, ServiceName},
     failure::Failure,
     report::{Change, Problem},
@@ -33,7 +33,7 @@ impl<'a> Exports<'a> {
         let (cluster, cache) =
             (Exportable::new(watcher.clone(), config.selection.clone()), NodeCache::new(context.consul.clone()));
         let (watching, interval) = (cluster.clone(), config.interval);
-        tokio::spawn(async move { watching.watch(interval).await });
+        tokio::spawn(async move { Box::pin(watching.watch(interval)).await });
         progress("Reading the instances in Consul");
         cache.load().await?;
         progress("Reading the Services in Kubernetes");
@@ -55,10 +55,8 @@ impl<'a> Exports<'a> {
     }
 
     fn find_feeds(&mut self) {
-        let store = self.cluster.store();
-        let services = self.feeds.known_services(&store);
-        self.problems =
-            services.iter().flat_map(|key| self.feeds.update(key, &store, &self.config.rules).problems).collect();
+        let refeed = self.feeds.take_in(&Touched::Everything, &self.cluster.store(), &self.config.rules);
+        self.problems = refeed.problems.into_iter().flat_map(|(_, problems)| problems).collect();
     }
 
     pub fn names(&self) -> BTreeSet<ServiceName> {

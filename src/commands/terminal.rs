@@ -73,7 +73,7 @@ fn change_lines(change: &Change) -> Vec<String> {
         let fields = change.fields.iter();
         lines.extend(
             fields.map(|field| {
-                format!("      {}: {} -> {}", printable(&field.field), shown(&field.from), shown(&field.to))
+                format!("      {}: {} -> {}", printable(&field.name), shown(&field.from), shown(&field.to))
             }),
         );
     }

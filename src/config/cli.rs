@@ -1,7 +1,5 @@
 //! The commands, and reading one from the arguments and the environment.
 
-#![expect(clippy::doc_markdown, reason = "these comments are help text")]
-
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, ValueEnum, error::ErrorKind};

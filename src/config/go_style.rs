@@ -58,7 +58,7 @@ fn stray(argument: &str, previous: Option<&Arg>) -> String {
             format!("-{long} takes its value after =; write -{long}={argument}")
         }
         Some((long, _)) => format!("there is a stray argument after -{long}; quote a value that has spaces"),
-        None => format!("`{}` is no flag; flags start with a dash", text::excerpt(argument, 40)),
+        None => format!("`{}` is no flag; flags start with a dash", text::printable(&text::excerpt(argument, 40))),
     }
 }
 

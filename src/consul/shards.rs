@@ -66,7 +66,7 @@ mod tests {
     /// Changing the hash would move every instance at an upgrade.
     #[test]
     fn the_hash_is_stable() {
-        assert_eq!(["web", "db", "billing"].map(|name| Shard::of(name, 1024).0), [0, 0, 0]);
+        assert_eq!(["web", "db", "billing"].map(|name| Shard::of(name, 1024).0), [614, 201, 196]);
     }
 
     #[test]

@@ -67,7 +67,8 @@ pub struct Change {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Field {
-    pub field: String,
+    #[serde(rename = "field")]
+    pub name: String,
     pub from: Option<String>,
     pub to: Option<String>,
 }
@@ -87,7 +88,7 @@ pub struct Problem {
     /// The cause, and the fix where there is one.
     pub message: String,
     #[serde(skip)]
-    pub regarding: Option<Regarding>,
+    pub regarding: Option<Box<Regarding>>,
 }
 
 impl Problem {
@@ -97,6 +98,6 @@ impl Problem {
 
     pub fn on_service(service: Regarding, reason: Reason, message: impl Into<String>) -> Self {
         let subject = format!("Service {}/{}", service.namespace, service.name);
-        Self { regarding: Some(service), ..Self::new(subject, reason, message) }
+        Self { regarding: Some(Box::new(service)), ..Self::new(subject, reason, message) }
     }
 }

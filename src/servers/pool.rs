@@ -146,7 +146,7 @@ impl Pool {
         }
         let address = server.endpoint.address;
         let was_healthy = matches!(before, Health::Healthy { .. });
-        match &health {
+        match health {
             Health::Healthy { .. } if !was_healthy => {
                 self.ever_connected.store(true, Ordering::Relaxed);
                 info!("using Consul server {address}");
@@ -155,7 +155,7 @@ impl Pool {
                 server.drop_connections();
                 info!("no longer using Consul server {address}: {}", text::printable(&why.to_string()));
             }
-            _ => debug!("Consul server {address}: {health:?}"),
+            other => debug!("Consul server {address}: {other:?}"),
         }
         self.publish(was_healthy);
     }

@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
             for pod in pods.unwrap_or_default() {
                 match positions.entry(&pod.address) {
                     Entry::Occupied(first) => {
-                        targets[*first.get()].ready = targets[*first.get()].ready.max(Some(pod.ready))
+                        targets[*first.get()].ready = targets[*first.get()].ready.max(Some(pod.ready));
                     }
                     Entry::Vacant(place) => {
                         place.insert(targets.len());
@@ -164,7 +164,7 @@ impl<'a> Search<'a> {
                 return address;
             }
             NodeLookup::Gone => {
-                self.findings.notes.push(format!("Node {node} does not exist, so its pods are left out"))
+                self.findings.notes.push(format!("Node {node} does not exist, so its pods are left out"));
             }
             NodeLookup::Awaited => self.findings.incomplete = true,
             NodeLookup::Failed(why) => self.findings.unknown("a Node's address", why),

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     catalog::{Drift, NodeCache, Outage},
-    cluster::{Changes, Exportable, ObjectKey, Store, Touched},
+    cluster::{Changes, Exportable, Touched},
     consul::{Error, Shard},
     report::{Action, Board, Problem, Progress, Reason, Side},
     retry::Backoff,
@@ -78,7 +78,7 @@ pub async fn run(
         next_sweep: Instant::now() + config.interval,
         tidy_up: true,
     };
-    engine.take_in_everything(&cluster.store());
+    engine.take_in_change(&Touched::Everything, Cause::Load);
     let mut outage = Outage::new("writes", board);
     while !stop.is_cancelled() {
         for (drifted, _) in drift.take() {
@@ -135,17 +135,8 @@ impl Engine<'_> {
     }
 
     fn take_in(&mut self) {
-        let store = self.cluster.store();
         for (touched, at) in self.changes.take() {
-            match touched {
-                Touched::Everything => self.take_in_everything(&store),
-                Touched::Object(node) if node.namespace.is_empty() => {
-                    for service in store.services_on_node(&node.name) {
-                        self.take_in_service(&service, &store, Cause::Event(at));
-                    }
-                }
-                Touched::Object(service) => self.take_in_service(&service, &store, Cause::Event(at)),
-            }
+            self.take_in_change(&touched, if touched == Touched::Everything { Cause::Load } else { Cause::Event(at) });
         }
         for name in self.troubles.postponed.take_due() {
             self.queue.mark(name, Cause::Retry);
@@ -162,22 +153,17 @@ impl Engine<'_> {
         }
     }
 
-    fn take_in_service(&mut self, service: &ObjectKey, store: &Store, cause: Cause) {
-        let refeed = self.feeds.update(service, store, &self.config.rules);
-        self.progress.set_problems(format_args!("service/{service}"), refeed.problems);
+    fn take_in_change(&mut self, touched: &Touched, cause: Cause) {
+        let refeed = self.feeds.take_in(touched, &self.cluster.store(), &self.config.rules);
+        for (service, problems) in refeed.problems {
+            self.progress.set_problems(format_args!("service/{service}"), problems);
+        }
         for name in refeed.names {
             self.queue.mark(name, cause);
         }
-        if refeed.found_its_name {
+        if refeed.all_names {
             self.mark_all(Cause::Load);
         }
-    }
-
-    fn take_in_everything(&mut self, store: &Store) {
-        for service in self.feeds.known_services(store) {
-            self.take_in_service(&service, store, Cause::Load);
-        }
-        self.mark_all(Cause::Load);
     }
 
     fn mark_all(&mut self, cause: Cause) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{naming::name_service, rules::Rules};
 use crate::{
-    cluster::{ObjectKey, Store},
+    cluster::{ObjectKey, Store, Touched},
     consul::ServiceName,
     report::Problem,
 };
@@ -17,12 +17,14 @@ pub struct Feeds {
     nameless: BTreeSet<ObjectKey>,
 }
 
+#[derive(Default)]
 pub struct Refeed {
-    /// The names that the Service fed or feeds.
+    /// The names that the touched Services fed or feed.
     pub names: Vec<ServiceName>,
-    /// It no longer protects instances under names that it can't tell.
-    pub found_its_name: bool,
-    pub problems: Vec<Problem>,
+    /// Any name may be affected, also one that only Consul has.
+    pub all_names: bool,
+    /// What is wrong with each touched Service's naming. An empty list ends its earlier problems.
+    pub problems: Vec<(ObjectKey, Vec<Problem>)>,
 }
 
 impl Feeds {
@@ -43,19 +45,36 @@ impl Feeds {
         self.nameless.iter()
     }
 
-    pub fn update(&mut self, key: &ObjectKey, store: &Store, rules: &Rules) -> Refeed {
+    pub fn take_in(&mut self, touched: &Touched, store: &Store, rules: &Rules) -> Refeed {
+        let services: BTreeSet<_> = match touched {
+            Touched::Everything => {
+                store.services.objects().keys().chain(self.by_service.keys()).chain(&self.nameless).cloned().collect()
+            }
+            Touched::Object(node) if node.namespace.is_empty() => {
+                store.services_on_node(&node.name).into_iter().collect()
+            }
+            Touched::Object(service) => [service.clone()].into(),
+        };
+        let mut refeed = Refeed { all_names: *touched == Touched::Everything, ..Refeed::default() };
+        for service in &services {
+            self.update(service, store, rules, &mut refeed);
+        }
+        refeed
+    }
+
+    fn update(&mut self, key: &ObjectKey, store: &Store, rules: &Rules, refeed: &mut Refeed) {
         let naming =
             store.services.objects().get(key).map(|service| name_service(key, service, rules)).unwrap_or_default();
         let before = self.by_service.remove(key).unwrap_or_default();
         let mut now: Vec<_> = naming.exports.into_iter().map(|export| export.name).collect();
         let dropped: Vec<_> = before.into_iter().filter(|name| !now.contains(name)).collect();
 
-        let found_its_name = if naming.name_unknown && dropped.is_empty() {
+        if naming.name_unknown && dropped.is_empty() {
             self.nameless.insert(key.clone());
-            false
-        } else {
-            !naming.name_unknown && self.nameless.remove(key)
-        };
+        } else if !naming.name_unknown {
+            // It may have protected instances under any name.
+            refeed.all_names |= self.nameless.remove(key);
+        }
         let names = [now.as_slice(), &dropped].concat();
         if naming.name_unknown {
             now.extend(dropped);
@@ -75,11 +94,7 @@ impl Feeds {
             now.shrink_to_fit();
             self.by_service.insert(key.clone(), now);
         }
-        Refeed { names, found_its_name, problems: naming.problems }
-    }
-
-    /// Every Service that there is or was.
-    pub fn known_services(&self, store: &Store) -> BTreeSet<ObjectKey> {
-        store.services.objects().keys().chain(self.by_service.keys()).chain(&self.nameless).cloned().collect()
+        refeed.names.extend(names);
+        refeed.problems.push((key.clone(), naming.problems));
     }
 }

@@ -118,7 +118,7 @@ impl Step {
         let instance = &self.subject.instance;
         let mut detail = format!("{} {}", instance.socket(), self.subject.health());
         if self.before.is_some() {
-            let names: Vec<_> = self.fields(node).into_iter().map(|field| field.field).collect();
+            let names: Vec<_> = self.fields(node).into_iter().map(|field| field.name).collect();
             detail = format!("{detail} ({})", if names.is_empty() { "check".into() } else { names.join(", ") });
         }
         Change {
@@ -139,8 +139,8 @@ impl Step {
         let mut before = self.before.as_ref().map(|before| before.fields(node)).unwrap_or_default();
         let after = self.subject.fields(node).into_iter();
         let mut fields: Vec<_> =
-            after.map(|(field, to)| Field { from: before.remove(&field), to: Some(to), field }).collect();
-        fields.extend(before.into_iter().map(|(field, from)| Field { field, from: Some(from), to: None }));
+            after.map(|(name, to)| Field { from: before.remove(&name), to: Some(to), name }).collect();
+        fields.extend(before.into_iter().map(|(name, from)| Field { name, from: Some(from), to: None }));
         fields.retain(|field| field.from != field.to);
         fields
     }

@@ -1,6 +1,6 @@
 //! The import loop: take in what changed on either side, plan those Services, write a few at a time.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use compact_str::CompactString;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -10,11 +10,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Config,
+    agenda::{Agenda, Service, Since},
     plan::{Step, Verdict, hidden, plan, services_concerned},
+    removals::{Doubtful, Removals},
 };
 use crate::{
     catalog::{Absence, ListCache},
-    cluster::{Import, ObjectKey, Touched, WriteNamespace},
+    cluster::{ObjectKey, Touched, WriteNamespace},
     consul, kubeconfig,
     report::{Board, Problem, Progress, Reason, Side},
     retry::{Postponed, Repairs},
@@ -23,18 +25,6 @@ use crate::{
 const CONCURRENT_WRITES: usize = 16;
 const FIGHT: &str =
     "another writer keeps changing it, so repairs are slowed down. Two importers need two write namespaces";
-
-type Service = CompactString;
-
-/// When Consul changed, if that is why a Service is looked at.
-type Since = Option<Instant>;
-
-struct Doubtful {
-    service: Service,
-    import: Import,
-    names: Vec<CompactString>,
-    since: Since,
-}
 
 enum Done {
     Write(Service, Step, Since, kube::Result<()>),
@@ -46,22 +36,12 @@ struct Engine<'a> {
     namespace: &'a WriteNamespace,
     cache: &'a ListCache,
     progress: Progress,
-    /// Changes in Consul go before the backlog of a first load.
-    urgent: BTreeMap<Service, Since>,
-    backlog: BTreeMap<Service, Since>,
-    /// Imports whose removal waits for the next inquiry.
-    doubtful: Vec<Doubtful>,
-    inquiring: bool,
-    /// Imports whose Consul service is known to be gone.
-    gone: HashMap<Service, Import>,
-    /// Services with something under way, and whether they changed meanwhile.
-    busy: HashMap<Service, Option<Since>>,
+    agenda: Agenda,
+    removals: Removals,
     under_way: FuturesUnordered<BoxFuture<'a, Done>>,
     postponed: Postponed<Service>,
     repairs: Repairs<Service>,
     fights: HashSet<Service>,
-    /// ACL rules mind case, so names that Consul spelt otherwise than in lower case are remembered.
-    spellings: HashMap<Service, Vec<CompactString>>,
 }
 
 /// Imports until `stop`, which lets the writes in flight finish.
@@ -73,7 +53,18 @@ pub async fn run(
     stop: &CancellationToken,
 ) {
     let (in_kubernetes, in_consul) = (namespace.subscribe(), cache.subscribe());
-    let mut engine = Engine::new(config, namespace, cache, Progress::new(board, Side::Kubernetes));
+    let mut engine = Engine {
+        config,
+        namespace,
+        cache,
+        progress: Progress::new(board, Side::Kubernetes),
+        agenda: Agenda::default(),
+        removals: Removals::default(),
+        under_way: FuturesUnordered::new(),
+        postponed: Postponed::default(),
+        repairs: Repairs::default(),
+        fights: HashSet::new(),
+    };
     if stop.run_until_cancelled(cache.load_patiently()).await.is_none() {
         return;
     }
@@ -81,11 +72,13 @@ pub async fn run(
     let mut next_sweep = Instant::now();
     while !stop.is_cancelled() {
         for (name, at) in in_consul.take() {
-            engine.mark(config.rules.service_for(&name), Some(at));
+            let service = config.rules.service_for(&name);
+            engine.removals.doubt_again(&service);
+            engine.agenda.mark(service, Some(at));
         }
         for (touched, _) in in_kubernetes.take() {
             match touched {
-                Touched::Object(key) => engine.mark(key.name, None),
+                Touched::Object(key) => engine.agenda.mark(key.name, None),
                 Touched::Everything => next_sweep = Instant::now(),
             }
         }
@@ -103,50 +96,14 @@ pub async fn run(
             () = stop.cancelled() => {}
         }
     }
-    while engine.under_way.len() > usize::from(engine.inquiring)
+    while engine.under_way.len() > usize::from(engine.removals.inquiring)
         && let Some(done) = engine.under_way.next().await
     {
         engine.finish(done);
     }
 }
 
-impl<'a> Engine<'a> {
-    fn new(config: &'a Config, namespace: &'a WriteNamespace, cache: &'a ListCache, progress: Progress) -> Self {
-        let (urgent, backlog, doubtful, inquiring, gone, busy, under_way, postponed, repairs, fights, spellings) =
-            Default::default();
-        Self {
-            config,
-            namespace,
-            cache,
-            progress,
-            urgent,
-            backlog,
-            doubtful,
-            inquiring,
-            gone,
-            busy,
-            under_way,
-            postponed,
-            repairs,
-            fights,
-            spellings,
-        }
-    }
-
-    fn mark(&mut self, service: Service, since: Since) {
-        if since.is_some() {
-            self.gone.remove(&service);
-        }
-        if let Some(changed) = self.busy.get_mut(&service) {
-            *changed = Some(changed.flatten().or(since));
-        } else if since.is_some() {
-            self.backlog.remove(&service);
-            self.urgent.entry(service).or_insert(since);
-        } else if !self.urgent.contains_key(&service) {
-            self.backlog.insert(service, None);
-        }
-    }
-
+impl Engine<'_> {
     fn mark_all(&mut self) {
         let going_on: HashSet<_> = self.repairs.fights().collect();
         let mut services: Vec<_> = self.fights.extract_if(|service| !going_on.contains(service)).collect();
@@ -159,25 +116,25 @@ impl<'a> Engine<'a> {
             ));
         }
         for service in services {
-            self.mark(service, None);
+            self.agenda.mark(service, None);
         }
     }
 
     fn start_work(&mut self) {
         for service in self.postponed.take_due() {
-            self.mark(service, None);
+            self.agenda.mark(service, None);
         }
         let current = self.namespace.shelf().is_current(&self.namespace.name);
         while current
             && self.under_way.len() < CONCURRENT_WRITES
-            && let Some((service, since)) = self.urgent.pop_first().or_else(|| self.backlog.pop_first())
+            && let Some((service, since)) = self.agenda.next()
         {
             self.look_at(service, since);
         }
-        if !self.inquiring && !self.doubtful.is_empty() {
-            self.inquire();
+        if let Some(doubtful) = self.removals.next_inquiry() {
+            self.inquire(doubtful);
         }
-        let pending = self.urgent.len() + self.backlog.len() + self.busy.len() + self.postponed.waiting();
+        let pending = self.agenda.len() + self.postponed.waiting();
         self.progress.came_round(pending);
         if current && pending == 0 && self.cache.is_current() {
             self.progress.in_step();
@@ -188,29 +145,23 @@ impl<'a> Engine<'a> {
         let (rules, Some(list)) = (&self.config.rules, self.cache.list()) else { return };
         let key = ObjectKey::new(&self.namespace.name, &service);
         let verdict = plan(&service, self.namespace.shelf().objects().get(&key), &list, rules);
-        let listed = service.strip_prefix(&rules.prefix).and_then(|name| list.get(name));
-        match listed {
-            Some(spellings) if spellings.iter().any(|spelling| spelling.name.contains(char::is_uppercase)) => {
-                self.spellings
-                    .insert(service.clone(), spellings.iter().map(|spelling| spelling.name.clone()).collect());
-            }
+        match service.strip_prefix(&rules.prefix).and_then(|name| list.get(name)) {
             None if matches!(verdict, Verdict::RemoveIfGone(..)) => {}
-            _ => drop(self.spellings.remove(&service)),
+            listed => self.removals.remember_spellings(&service, listed.map_or(&[], Vec::as_slice)),
         }
         drop(list);
 
-        let gone = self.gone.remove(&service);
+        let gone = self.removals.take_gone(&service);
         match verdict {
             Verdict::Write(_) | Verdict::RemoveIfGone(..) if since.is_none() && self.postponed.is_waiting(&service) => {
             }
             Verdict::Write(step) => self.write(service, step, since),
             Verdict::RemoveIfGone(import, _) if gone.as_ref() == Some(&import) => {
-                self.write(service, Step::Remove(import), since)
+                self.write(service, Step::Remove(import), since);
             }
             Verdict::RemoveIfGone(import, names) => {
-                self.busy.insert(service.clone(), None);
-                let names = self.spellings.get(&service).cloned().unwrap_or(names);
-                self.doubtful.push(Doubtful { service, import, names, since });
+                self.agenda.occupy(&service);
+                self.removals.ask(Doubtful { service, import, names, since });
             }
             Verdict::InStep => self.settled(&service, None),
             Verdict::Cannot(problem) => self.settled(&service, Some(problem)),
@@ -230,7 +181,7 @@ impl<'a> Engine<'a> {
     }
 
     fn write(&mut self, service: Service, step: Step, since: Since) {
-        self.busy.insert(service.clone(), None);
+        self.agenda.occupy(&service);
         let namespace = self.namespace;
         let write = async move {
             let outcome = match &step {
@@ -243,10 +194,8 @@ impl<'a> Engine<'a> {
         self.under_way.push(write.boxed());
     }
 
-    /// One inquiry answers for all that wait, since each ends in a read of the whole list.
-    fn inquire(&mut self) {
-        let (doubtful, cache) = (std::mem::take(&mut self.doubtful), self.cache);
-        self.inquiring = true;
+    fn inquire(&mut self, doubtful: Vec<Doubtful>) {
+        let cache = self.cache;
         let inquiry = async move {
             let names: Vec<_> = doubtful.iter().flat_map(|doubt| doubt.names.iter().cloned()).collect();
             Done::Inquiry(doubtful, cache.explain_absence(&names).await)
@@ -254,18 +203,11 @@ impl<'a> Engine<'a> {
         self.under_way.push(inquiry.boxed());
     }
 
-    /// Frees the Service for new work, and returns whether Consul changed it meanwhile.
-    fn release(&mut self, service: &Service) -> bool {
-        let Some(since) = self.busy.remove(service).flatten() else { return false };
-        self.mark(service.clone(), since);
-        since.is_some()
-    }
-
     fn finish(&mut self, done: Done) {
         match done {
             Done::Write(service, step, since, outcome) => self.finish_write(&service, &step, since, outcome),
             Done::Inquiry(doubtful, answers) => {
-                self.inquiring = false;
+                self.removals.inquiring = false;
                 for doubt in doubtful {
                     self.finish_inquiry(doubt, answers.as_ref());
                 }
@@ -274,7 +216,7 @@ impl<'a> Engine<'a> {
     }
 
     fn finish_write(&mut self, service: &Service, step: &Step, since: Since, outcome: kube::Result<()>) {
-        self.release(service);
+        self.agenda.release(service);
         let Err(error) = outcome else {
             self.progress.changed(step.change(service, &self.config.rules));
             match since {
@@ -305,13 +247,13 @@ impl<'a> Engine<'a> {
 
     fn finish_inquiry(&mut self, doubt: Doubtful, answers: Result<&HashMap<CompactString, Absence>, &consul::Error>) {
         let Doubtful { service, import, names, since } = doubt;
-        if self.release(&service) {
+        if self.agenda.release(&service) {
             return;
         }
         match answers.map(|answers| Absence::of_all(&names, answers)) {
             Ok(Absence::Gone) => {
-                self.mark(service.clone(), since);
-                self.gone.insert(service, import);
+                self.agenda.mark(service.clone(), since);
+                self.removals.found_gone(service, import);
             }
             Ok(Absence::Hidden) => self.settled(&service, Some(hidden(&service, &self.config.rules))),
             // The watch reports an outage, and brings back a name that is back.

@@ -1,7 +1,9 @@
-//! Imports Consul services as ExternalName Services.
+//! Imports Consul services as `ExternalName` Services.
 
+mod agenda;
 mod engine;
 mod plan;
+mod removals;
 #[cfg(test)]
 mod tests;
 mod translate;

@@ -41,11 +41,7 @@ impl Step {
         let (Self::Create { target } | Self::Retarget { target, .. } | Self::Remove(Import { target, .. })) = self;
         let fields = match self {
             Self::Retarget { import, .. } => {
-                vec![Field {
-                    field: "externalName".into(),
-                    from: Some(import.target.clone()),
-                    to: Some(target.clone()),
-                }]
+                vec![Field { name: "externalName".into(), from: Some(import.target.clone()), to: Some(target.clone()) }]
             }
             _ => Vec::new(),
         };

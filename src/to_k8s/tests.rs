@@ -1,1 +1,103 @@
+use proptest::{collection::vec, prelude::*, sample::select};
 
+use super::{Rules, Step, Verdict, plan, services_concerned};
+use crate::{
+    cluster::{Import, Occupant},
+    consul::{ServiceList, Spelling},
+    fixtures::settings,
+    parsers::seeded,
+};
+
+fn rules(flags: &[&str]) -> Rules {
+    settings(flags).imports.unwrap().rules
+}
+
+/// Each entry is a name and its tags, with spaces between them.
+fn list(entries: &[&str]) -> ServiceList {
+    let mut list = ServiceList::new();
+    for mut words in entries.iter().map(|entry| entry.split(' ')) {
+        let name = words.next().unwrap();
+        list.entry(name.to_lowercase().into())
+            .or_default()
+            .push(Spelling { name: name.into(), tags: words.map(Into::into).collect() });
+    }
+    list
+}
+
+fn ours(target: &str) -> Occupant {
+    Occupant::Ours(Import { target: target.into(), uid: "1".into(), version: "1".into(), terminating: false })
+}
+
+fn word(verdict: &Verdict) -> String {
+    match verdict {
+        Verdict::InStep => "nothing".into(),
+        Verdict::Write(step) => step.action().word().into(),
+        Verdict::RemoveIfGone(_, names) => format!("ask about {}", names.join(" ")),
+        Verdict::Cannot(problem) => problem.reason.word().into(),
+    }
+}
+
+#[test]
+fn each_name_gets_the_right_verdict() {
+    let db = ours("db.service.consul");
+    let table = [
+        ("", "DB", "db", None, "create"),
+        ("", "db", "db", Some(&db), "nothing"),
+        ("", "db", "db", Some(&Occupant::Foreign), "taken"),
+        ("", "other", "db", Some(&Occupant::Foreign), "nothing"),
+        ("", "db k8s", "db", None, "nothing"),
+        ("", "db k8s", "db", Some(&db), "nothing"),
+        ("", "other", "db", Some(&db), "ask about db"),
+        ("", "a_b", "a_b", None, "invalid"),
+        ("", "a.b", "a.b", None, "invalid"),
+        ("", "3scale", "3scale", None, "invalid"),
+        ("-k8s-service-prefix=c-", "3scale", "c-3scale", None, "create"),
+        ("-k8s-service-prefix=c-", "db", "db", Some(&db), "remove"),
+        ("-k8s-service-prefix=c-", "other", "db", Some(&db), "ask about db"),
+        ("", "db", "c-db", Some(&db), "ask about c-db"),
+        ("-consul-domain=corp.", "db", "db", Some(&db), "update"),
+        ("-import-deny=D*", "db", "db", Some(&db), "remove"),
+        ("-import-deny=d*", "other", "db", Some(&db), "remove"),
+        ("-import-deny=*_*", "a_b", "a_b", None, "nothing"),
+        ("-import-allow=web*", "db", "db", None, "nothing"),
+        ("-import-tag=public", "db public", "db", None, "create"),
+        ("-import-tag=public", "db private", "db", Some(&db), "remove"),
+        ("-import-tag=public", "db k8s", "db", Some(&db), "nothing"),
+    ];
+    for (flag, listed, service, occupant, expected) in table {
+        let verdict = plan(service, occupant, &list(&[listed]), &rules(&[flag]));
+        assert_eq!(word(&verdict), expected, "{flag} {listed} {service}");
+    }
+}
+
+#[test]
+fn deny_beats_allow() {
+    let rules = rules(&["-import-allow=*", "-import-deny=*-sidecar-proxy"]);
+    assert_eq!(plan("a-sidecar-proxy", None, &list(&["a-sidecar-proxy"]), &rules), Verdict::InStep);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_second_plan_is_empty_and_nothing_foreign_is_touched(
+        listed in vec(select(&["db", "DB", "web k8s", "c-db", "a_b", "mine"][..]), 0..6),
+        held in vec((select(&["db", "web", "c-db", "c-web", "old"][..]), select(&["db.service.consul", "elsewhere"][..])), 0..5),
+        flag in select(&["", "-k8s-service-prefix=c-", "-import-deny=db"][..]),
+    ) {
+        let (rules, list) = (rules(&[flag]), list(&listed));
+        let mut occupants: std::collections::BTreeMap<_, _> = held.iter().map(|(name, target)| ((*name).into(), ours(target))).collect();
+        occupants.insert("mine".into(), Occupant::Foreign);
+        for service in services_concerned(&list, occupants.iter(), &rules) {
+            match plan(&service, occupants.get(&service), &list, &rules) {
+                Verdict::Write(Step::Create { target } | Step::Retarget { target, .. }) => occupants.insert(service, ours(&target)),
+                Verdict::Write(Step::Remove(_)) | Verdict::RemoveIfGone(..) => occupants.remove(&service),
+                Verdict::InStep | Verdict::Cannot(_) => None,
+            };
+        }
+        prop_assert_eq!(occupants.get("mine"), Some(&Occupant::Foreign));
+        for service in services_concerned(&list, occupants.iter(), &rules) {
+            prop_assert!(matches!(plan(&service, occupants.get(&service), &list, &rules), Verdict::InStep | Verdict::Cannot(_)));
+        }
+    }
+}

@@ -74,7 +74,7 @@ pub async fn purge(context: &Context, options: Purge) -> Result<ExitCode, Failur
         }
     }
     match &options.stop_deployment {
-        Some(deployment) => stop::with_daemon_stopped(context, deployment, scope.remove_all()).await,
+        Some(deployment) => stop::with_daemon_stopped(context, deployment, Box::pin(scope.remove_all())).await,
         None => scope.remove_all().await,
     }
 }

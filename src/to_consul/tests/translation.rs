@@ -1,0 +1,170 @@
+//! Tables of what each kind of Service exports.
+
+use serde_json::{Value, json};
+
+use super::Sync;
+use crate::{
+    consul::Shard,
+    fixtures::{ingress, merged, node, service, slice},
+    report::Reason,
+};
+
+const ADDRESS: &str = "catalog-sync/address";
+const PODS: &[&str] = &["web 10.0.0.1:8080 passing", "web 10.0.0.2:8080 critical"];
+
+fn balancer() -> Value {
+    let ports =
+        json!([{"name": "http", "port": 80, "nodePort": 30080}, {"name": "rpc", "port": 90, "nodePort": 30090}]);
+    json!({"spec": {"type": "LoadBalancer", "ports": ports}, "status": {"loadBalancer": {"ingress": [{"hostname": "lb"}]}}})
+}
+
+fn node_port() -> Value {
+    merged(balancer(), json!({"spec": {"type": "NodePort"}, "status": null}))
+}
+
+fn synced(flags: &[&str], annotations: &[(&str, &str)], changes: Value) -> Sync {
+    let objects = [
+        node("node-a", &[("InternalIP", "192.0.2.1")]),
+        slice("shop/web.a", &["10.0.0.1", "!10.0.0.2"]),
+        ingress("shop/b", "last.example", "web"),
+        ingress("shop/a", "first.example", "web"),
+        service("shop/web", annotations, changes),
+    ];
+    Sync::with(flags, &objects)
+}
+
+#[test]
+fn each_type_exports_its_addresses() {
+    let external = json!({"spec": {"externalIPs": ["203.0.113.5"]}});
+    let on_nodes = &["web 192.0.2.1:30080 critical", "web 192.0.2.1:30080 passing"];
+    let table: [(&[&str], Value, &[&str]); 12] = [
+        (&[], json!({}), PODS),
+        (&["-sync-clusterip-services=false"], external.clone(), &[]),
+        (&["-k8s-default-sync=false"], json!({}), &[]),
+        (&["-k8s-service-selector=team=a"], json!({}), &[]),
+        (&[], external.clone(), &["web 203.0.113.5:80 unchecked"]),
+        (&[], merged(node_port(), external), &["web 203.0.113.5:30080 unchecked"]),
+        (&[], json!({"spec": {"type": "ExternalName"}}), &[]),
+        (&[], balancer(), &["web lb:80 unchecked"]),
+        (&["-sync-lb-services-endpoints"], balancer(), PODS),
+        (&[], node_port(), &[]),
+        (&["-node-port-sync-type=externalfirst"], node_port(), on_nodes),
+        (&["-enable-ingress"], json!({}), &["web last.example:80 passing"]),
+    ];
+    for (flags, changes, expected) in table {
+        assert_eq!(synced(flags, &[], changes.clone()).catalog(), expected, "{flags:?} {changes}");
+    }
+}
+
+#[test]
+fn annotations_choose_names_ports_and_addresses() {
+    let table: [((&str, &str), &[&str]); 10] = [
+        (("sync", " False\n"), &[]),
+        (("name", " Shop "), &["Shop lb:80 unchecked"]),
+        (("port", "rpc"), &["web lb:90 unchecked"]),
+        (("port", "010"), &["web lb:10 unchecked"]),
+        (("port", "70000"), &["web lb:80 unchecked"]),
+        ((ADDRESS, " Pods "), PODS),
+        ((ADDRESS, "balancer"), &["web lb:80 unchecked"]),
+        ((ADDRESS, "cluster-ip"), &["web 10.96.0.1:80 passing"]),
+        ((ADDRESS, "nodes"), &["web 192.0.2.1:30080 critical", "web 192.0.2.1:30080 passing"]),
+        (
+            ("catalog-sync/pods-name", "web2"),
+            &["web lb:80 unchecked", "web2 10.0.0.1:8080 passing", "web2 10.0.0.2:8080 critical"],
+        ),
+    ];
+    for (annotation, expected) in table {
+        assert_eq!(
+            synced(&["-node-port-sync-type=InternalOnly"], &[annotation], balancer()).catalog(),
+            expected,
+            "{annotation:?}"
+        );
+    }
+}
+
+#[test]
+fn an_unknown_port_name_gives_the_service_port_and_never_the_pods() {
+    let sync = synced(&[], &[("port", "nonesuch")], json!({}));
+    assert_eq!(sync.catalog(), ["web 10.0.0.1:80 passing", "web 10.0.0.2:80 critical"]);
+    assert!(sync.reported(Reason::Invalid, "nonesuch"));
+}
+
+/// Stored instances are recognised by exactly these values, consul-k8s's too.
+#[test]
+fn an_instance_is_written_as_consul_k8s_writes_it() {
+    let annotations = [("tags", r"one, ,a\,b"), ("meta-team", "checkout"), ("meta-app.version", "1"), ("weight", "7")];
+    let sync = Sync::with(&[], &[service("shop/web", &annotations, json!({})), slice("shop/web.a", &["198.18.0.1"])]);
+    let instance = sync.only_instance();
+    assert_eq!(instance.id, "web-75c6a2f4b730");
+    assert_eq!(*instance.tags, ["k8s", "one", "a,b"]);
+    assert_eq!((instance.weights.passing, instance.weights.warning), (7, 0));
+    let meta = json!({
+        "external-source": "kubernetes", "external-k8s-ns": "shop", "external-k8s-node-name": "node-a", "team": "checkout",
+        "external-k8s-ref-kind": "Pod", "external-k8s-ref-name": "pod-198.18.0.1", "port-http": "80", "port-rpc": "90",
+    });
+    assert_eq!(json!(instance.meta.pairs()), meta);
+    assert_eq!(sync.nodes.checks(Shard::BASE, &instance.key())[0].id, "shop/web-75c6a2f4b730");
+    assert!(sync.reported(Reason::Invalid, "app.version"));
+}
+
+#[test]
+fn meta_beyond_consuls_limit_is_dropped_and_reported() {
+    let names: Vec<_> = (0..70).map(|number| format!("meta-k{number:02}")).collect();
+    let annotations: Vec<_> = names.iter().map(|name| (name.as_str(), "v")).collect();
+    let sync = Sync::with(&[], &[service("shop/web", &annotations, json!({})), slice("shop/web.a", &["10.0.0.1"])]);
+    assert_eq!(sync.only_instance().meta.pairs().len(), 64);
+    assert!(sync.reported(Reason::Invalid, "k69"));
+}
+
+#[test]
+fn prefixes_suffixes_and_namespaces_shape_the_name() {
+    let flags = [
+        "-consul-service-prefix=eu-",
+        "-add-k8s-namespace-suffix",
+        "-enable-namespaces",
+        "-enable-k8s-namespace-mirroring",
+        "-k8s-namespace-mirroring-prefix=k-",
+    ];
+    assert_eq!(synced(&flags, &[], balancer()).only_instance().service_name().to_string(), "k-shop/eu-web-shop");
+}
+
+#[test]
+fn multiport_lists_every_port_with_the_chosen_one_as_default() {
+    let table: [(&str, &[&str]); 3] =
+        [("", &["http 80", "rpc 90"]), ("rpc", &["rpc 90", "http 80"]), ("7", &["default 7", "http 80", "rpc 90"])];
+    for (choice, expected) in table {
+        let mut sync = Sync::new(&["-consul-multiport"]);
+        sync.change(&service("shop/web", &[("port", choice)], balancer()), true);
+        let step = sync.transaction().remove(0);
+        let ports = &step.subject.instance.ports;
+        assert_eq!(ports.iter().map(|port| format!("{} {}", port.name, port.port)).collect::<Vec<_>>(), expected);
+        assert!(step.needs_ports() && ports[0].default && !ports[1].default);
+    }
+}
+
+#[test]
+fn with_one_address_and_two_ports_a_stored_instance_keeps_its_id() {
+    let on_port = |key, port| service(key, &[("name", "web"), ("port", port)], balancer());
+    let ids = |sync: &Sync| {
+        let mut ids: Vec<_> = sync.nodes.instances().map(|instance| (instance.port, instance.id.clone())).collect();
+        ids.sort();
+        ids
+    };
+    let mut sync = Sync::with(&[], &[on_port("shop/high", "2")]);
+    let plain = ids(&sync)[0].1.clone();
+    sync.apply(&on_port("shop/low", "1"));
+    let both = ids(&sync);
+    assert!(both[0].1 != plain && both[1].1 == plain);
+
+    sync.change(&on_port("shop/high", "2"), false);
+    sync.settle();
+    assert_eq!(ids(&sync), both[..1]);
+    assert_eq!(ids(&Sync::with(&[], &[on_port("shop/high", "2"), on_port("shop/low", "1")]))[0].1, plain);
+}
+
+#[test]
+fn of_two_equal_instances_the_lowest_service_supplies_the_fields() {
+    let tagged = |key, tag| service(key, &[("tags", tag)], balancer());
+    let sync = Sync::with(&[], &[tagged("shop/web", "later"), tagged("blog/web", "earlier")]);
+    assert_eq!(*sync.only_instance().tags, ["k8s", "earlier"]);
+}
