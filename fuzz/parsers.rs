@@ -1,0 +1,22 @@
+//! Fuzzes the parser that the variable `PARSER` names.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use catalog_sync::parsers;
+
+static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap_or_default());
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let text = String::from_utf8_lossy(bytes);
+    match PARSER.as_str() {
+        "flags" => parsers::flags(&text),
+        "addresses" => parsers::addresses(&text),
+        "pod-query" => parsers::pod_query(&text),
+        "exec-output" => parsers::exec_output(bytes),
+        "selector" => parsers::selector(&text),
+        "annotations" => parsers::annotation_values(&text),
+        _ => panic!("set PARSER to flags, addresses, pod-query, exec-output, selector or annotations"),
+    }
+});
