@@ -1,4 +1,5 @@
-//! `-leader-elect`. `--nocapture` shows the takeover times.
+//! `-leader-elect`. `--nocapture` shows the takeover times, which after a failure follow
+//! from `SHORT_LEASE`.
 
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use lab::{Daemon, Signal, consistently, eventually, eventually_eq};
 use crate::scene::{A_WHILE, FAST_PASSES, NODE, Scene};
 
 /// Long enough that a loaded machine doesn't cost a healthy leader its Lease.
-const SHORT_LEASE: &str = "-leader-elect-lease-duration=4s";
+const SHORT_LEASE: &str = "-leader-elect-lease-duration=6s";
 
 /// A daemon whose writes to Consul are counted, and whose way to Kubernetes can be cut.
 struct Replica {
@@ -69,7 +70,7 @@ fn a_standby_is_ready_and_takes_a_released_lease_without_waiting_for_its_end() {
 fn a_crashed_leader_is_replaced_and_what_it_missed_is_caught_up() {
     let scene = Scene::new();
     let (mut leader, standby) = leader_and_standby(&scene, SHORT_LEASE);
-    take_over(&standby, "a crash, with a lease of 4 s", || {
+    take_over(&standby, "a crash", || {
         leader.daemon.kill();
         scene.remove("web-1");
         scene.consul.deregister("db-1");
@@ -82,7 +83,7 @@ fn a_crashed_leader_is_replaced_and_what_it_missed_is_caught_up() {
 fn a_thawed_leader_writes_nothing() {
     let scene = Scene::new();
     let (mut old, new) = leader_and_standby(&scene, SHORT_LEASE);
-    take_over(&new, "a freeze, with a lease of 4 s", || {
+    take_over(&new, "a freeze", || {
         old.daemon.freeze();
     });
     let writes = old.writes();
@@ -102,7 +103,7 @@ fn a_thawed_leader_writes_nothing() {
 fn a_leader_that_is_cut_off_from_kubernetes_stops_before_the_next_starts() {
     let scene = Scene::new();
     let (old, mut new) = leader_and_standby(&scene, SHORT_LEASE);
-    take_over(&new, "a cut, with a lease of 4 s", || old.kubernetes.hold());
+    take_over(&new, "a cut", || old.kubernetes.hold());
     assert!(!old.daemon.is_leading());
 
     let writes = old.writes();

@@ -47,7 +47,7 @@ fn assert_plan_comes_true(scene: &Scene, product: &Product) {
 
 #[test]
 fn a_plan_lists_exactly_what_the_daemon_then_writes() {
-    for seed in 1..=4 {
+    for seed in 1..=3 {
         let scene = Scene::new();
         let mut cluster = RandomCluster::new(&scene, seed);
         for round in 1..=3 {

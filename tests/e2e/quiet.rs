@@ -2,7 +2,7 @@
 
 use lab::manifest::Manifest;
 use lab::stand_in::FaultyProxy;
-use lab::{consistently, items};
+use lab::{consistently, eventually, items};
 use serde_json::json;
 
 use crate::scene::{A_WHILE, FAST_PASSES, NODE, Scene};
@@ -14,12 +14,14 @@ fn a_restart_writes_nothing_and_idling_logs_nothing() {
     scene.add_service(&unusual.annotate("service-meta-empty", ""), &["198.18.0.1", "198.18.0.2"]);
     let first = scene.start(&[]);
     scene.sync_both_ways();
+    eventually("every import is there", || scene.get("Service", "consul").is_some());
     let before = scene.versions();
     drop(first);
 
     let proxy = FaultyProxy::before(&scene.consul);
     let daemon = scene.product().through(proxy.port).flag(FAST_PASSES).start_ready();
     scene.assert_stays_as(&before);
+    daemon.wait_for_log("gRPC");
     let log = daemon.log();
     consistently(A_WHILE, "the log stands still", || daemon.log() == log);
     assert_eq!(proxy.writes().len(), 0);

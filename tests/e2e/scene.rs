@@ -220,7 +220,13 @@ impl Scene {
     /// Watches for a while that nothing is written on either side.
     #[track_caller]
     pub fn assert_stays_as(&self, before: &Versions) {
-        consistently(A_WHILE, "nothing is written", || self.versions() == *before);
+        // No test waits for the import of Consul's own service, so that one may still be on its way.
+        let own_service = format!("{}/consul", self.namespace);
+        consistently(A_WHILE, "nothing is written", || {
+            let mut now = self.versions();
+            now.retain(|key, _| *key != own_service || before.contains_key(key));
+            now == *before
+        });
     }
 }
 
