@@ -54,18 +54,18 @@ impl Sync {
     /// Forgets all that is not in Kubernetes or Consul.
     fn restart(&mut self, flags: &[&str]) {
         (self.config, self.feeds) = (fixtures::settings(flags).exports.unwrap(), Feeds::default());
-        self.take_in(Touched::Everything);
+        self.take_in(&Touched::Everything);
     }
 
     fn change(&mut self, manifest: &Value, present: bool) {
         self.problems.clear();
         for touched in fixtures::deliver(&mut self.store, manifest, present, &self.config.selection.labels) {
-            self.take_in(touched);
+            self.take_in(&touched);
         }
     }
 
-    fn take_in(&mut self, touched: Touched) {
-        let refeed = self.feeds.take_in(&touched, &self.store, &self.config.rules);
+    fn take_in(&mut self, touched: &Touched) {
+        let refeed = self.feeds.take_in(touched, &self.store, &self.config.rules);
         self.problems.extend(refeed.problems.into_iter().flat_map(|(_, problems)| problems));
         let all = self.feeds.names().chain(self.nodes.names()).filter(|_| refeed.all_names).cloned();
         for name in refeed.names.into_iter().chain(all) {

@@ -56,7 +56,7 @@ fn nothing_is_removed_while_a_watch_is_down() {
     sync.change(&web(&[]), false);
     assert!(sync.settle().is_empty());
     sync.store.slices.apply(&None, Update::Listed([].into()));
-    sync.take_in(Touched::Everything);
+    sync.take_in(&Touched::Everything);
     assert_eq!(sync.settle().len(), 2);
 }
 
