@@ -1,7 +1,7 @@
 //! From the command line to an exit status.
 
 use std::{
-    env,
+    env, fmt,
     io::{self, Write},
     process::ExitCode,
 };
@@ -87,7 +87,7 @@ fn connected(
     if is_daemon || settings.log.level > tracing::Level::INFO {
         start_logging(settings.log);
     }
-    let unexpected = |error: &dyn std::fmt::Display| Failure::Other(format!("can't start: {error}"));
+    let unexpected = |error: &dyn fmt::Display| Failure::Other(format!("can't start: {error}"));
     // One thread does all but decode large replies: the work is waiting, and each thread costs memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(2).build();
     let runtime = runtime.map_err(|error| unexpected(&error))?;

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use http::StatusCode;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -85,9 +86,9 @@ pub fn explain(error: &kube::Error) -> String {
 }
 
 /// The HTTP status, when the API server answered.
-pub fn status(error: &kube::Error) -> Option<http::StatusCode> {
+pub fn status(error: &kube::Error) -> Option<StatusCode> {
     match error {
-        kube::Error::Api(status) => http::StatusCode::from_u16(status.code).ok(),
+        kube::Error::Api(status) => StatusCode::from_u16(status.code).ok(),
         _ => None,
     }
 }

@@ -2,9 +2,12 @@
 
 #![expect(clippy::missing_panics_doc, reason = "a panic is how these report")]
 
+use std::net::{IpAddr, SocketAddr};
+
 use serde_json::json;
 
 use crate::{
+    catalog::Nodes,
     cluster::{Touched, parse_selector},
     fixtures,
     servers::discovery::{exec::parse_output, source::parse_sources},
@@ -37,8 +40,8 @@ pub fn pod_query(input: &str) {
 
 pub fn exec_output(input: &[u8]) {
     if let Ok(found) = parse_output(input) {
-        let line = |(ip, port): &(std::net::IpAddr, Option<u16>)| match port {
-            Some(port) => format!("{}\r\n", std::net::SocketAddr::new(*ip, *port)),
+        let line = |(ip, port): &(IpAddr, Option<u16>)| match port {
+            Some(port) => format!("{}\r\n", SocketAddr::new(*ip, *port)),
             None => format!("{ip}\r\n"),
         };
         assert_eq!(parse_output(found.iter().map(line).collect::<String>().as_bytes()), Ok(found));
@@ -71,7 +74,7 @@ pub fn annotation_values(input: &str) {
     }
     feeds.take_in(&Touched::Everything, &store, &config.rules);
     let world = World { store: &store, feeds: &feeds, rules: &config.rules };
-    for placed in feeds.names().flat_map(|name| plan(name, world, &crate::catalog::Nodes::default()).wanted) {
+    for placed in feeds.names().flat_map(|name| plan(name, world, &Nodes::default()).wanted) {
         let (instance, meta) = (&placed.instance, placed.instance.meta.pairs());
         assert!((1..=255).contains(&instance.name.len()) && (1..=65535).contains(&instance.port));
         assert!((1..=65535).contains(&instance.weights.passing));

@@ -1,6 +1,7 @@
 //! Serves HTTP within limits, so that no client can use up our memory or our files.
 
 use std::{
+    collections::VecDeque,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     time::Duration,
@@ -30,7 +31,7 @@ pub async fn bind(host: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, router: Router) {
-    let mut connections = std::collections::VecDeque::<AbortHandle>::new();
+    let mut connections = VecDeque::<AbortHandle>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;

@@ -13,6 +13,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
     routing::get,
 };
+use futures::future::join_all;
 pub use status::{Counts, Observed};
 
 use crate::text::printable;
@@ -51,7 +52,7 @@ pub async fn serve(config: &Config, observed: Observed) -> Result<impl Future<Ou
         let bound = bound.map_err(|error| format!("port {port} can't be opened ({error}); change {flag}"))?;
         servers.push(listener::serve(bound, router.with_state(observed.clone())));
     }
-    Ok(async { drop(futures::future::join_all(servers).await) })
+    Ok(async { drop(join_all(servers).await) })
 }
 
 /// consul-k8s's chart uses this for liveness too, so an outage must not turn it red.

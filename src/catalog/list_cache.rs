@@ -73,7 +73,8 @@ impl ListCache {
         self.changes.subscribe()
     }
 
-    fn datacenter(&self) -> Option<String> {
+    /// `None` is the servers' own.
+    pub fn datacenter(&self) -> Option<String> {
         self.state.lock().datacenter.clone()
     }
 

@@ -1,6 +1,11 @@
 //! The cache of our nodes: its watches, and the writes that go through it.
 
-use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    future::{pending, ready},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
@@ -79,7 +84,7 @@ impl NodeCache {
 
     pub async fn refresh(&self, shards: Vec<Shard>) -> Result<(), Error> {
         let reads = stream::iter(shards).map(|shard| self.read_both(shard)).buffer_unordered(CONCURRENT_LOADS);
-        reads.try_for_each(|_| std::future::ready(Ok(()))).await
+        reads.try_for_each(|_| ready(Ok(()))).await
     }
 
     async fn read_both(&self, shard: Shard) -> Result<[Read; 2], Error> {

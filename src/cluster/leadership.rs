@@ -1,6 +1,10 @@
 //! Whether this replica may write, as the rest of the program sees it.
 
-use std::{future::poll_fn, pin::pin, task::Poll};
+use std::{
+    future::{pending, poll_fn},
+    pin::pin,
+    task::Poll,
+};
 
 use tokio::{
     sync::watch,
@@ -52,7 +56,7 @@ impl Leadership {
 
     pub async fn until(&self, holds: impl Fn(&Tenure) -> bool) {
         if self.0.clone().wait_for(holds).await.is_err() {
-            std::future::pending::<()>().await;
+            pending::<()>().await;
         }
     }
 
@@ -81,7 +85,7 @@ impl Leadership {
             tokio::select! {
                 Ok(()) = tenure.changed() => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-                else => std::future::pending().await,
+                else => pending().await,
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Elects one writer with a Lease. Only this process's monotonic clock is trusted, never a time in the Lease.
 
-use std::{pin::pin, time::Duration};
+use std::{future::pending, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::StatusCode;
@@ -21,6 +21,7 @@ use crate::{
     kubeconfig::{self, within},
     report::{Problem, Reason},
     retry::Backoff,
+    text,
 };
 
 const TOPIC: &str = "lease";
@@ -115,7 +116,7 @@ impl Election {
                 board.set_missing(TOPIC, None);
                 board.set_problems(TOPIC, [Problem::new(&subject, Reason::Degraded, message)]);
                 self.tenure.send_replace(Tenure::Sole);
-                return std::future::pending().await;
+                return pending().await;
             }
             if backoff.is_persistent() && status != Some(StatusCode::CONFLICT) {
                 board.block(TOPIC, Problem::new(&subject, Reason::Unavailable, why));
@@ -170,7 +171,7 @@ impl Election {
         }
         let standby = Tenure::Standby { holder: other.clone() };
         if self.tenure.send_replace(standby.clone()) != standby {
-            info!("standing by; {} leads", crate::text::printable(&other));
+            info!("standing by; {} leads", text::printable(&other));
         }
         self.observed.as_ref().map(|seen| seen.lapses).filter(|lapses| Instant::now() < *lapses)
     }

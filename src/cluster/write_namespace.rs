@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::{
     Api,
-    api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
@@ -95,7 +95,7 @@ impl WriteNamespace {
 
     /// One look, for a command.
     pub async fn list(&self) -> kube::Result<Vec<(CompactString, Occupant)>> {
-        let services = within(4 * CALL_LIMIT, self.api.list(&kube::api::ListParams::default())).await?;
+        let services = within(4 * CALL_LIMIT, self.api.list(&ListParams::default())).await?;
         let named = |service: Service| {
             (service.metadata.name.as_deref().unwrap_or_default().into(), Occupant::new(Ok(service)))
         };

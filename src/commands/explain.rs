@@ -118,7 +118,7 @@ impl Explainer {
         if let Err(foreign) = verdict {
             return self.report.problems.push(foreign);
         }
-        let plan = exports.plan(name);
+        let (changes, plan) = exports.pretend(name);
         let services: Vec<_> = exports.feeds.services_of(name).iter().map(ToString::to_string).collect();
         let within = if name.namespace == Namespace::default() {
             String::new()
@@ -138,7 +138,7 @@ impl Explainer {
             let (id, name, address) = (instance.id.clone(), instance.name.clone(), instance.address.clone());
             Shown { id, name, address, port: instance.port, health: placed.health().into(), socket: instance.socket() }
         }));
-        self.report.changes.extend(plan.steps.iter().map(|step| exports.change(step)));
+        self.report.changes.extend(changes.into_iter().filter(|change| !change.name.is_empty()));
         self.report.problems.extend(plan.problems);
     }
 

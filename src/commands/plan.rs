@@ -1,6 +1,6 @@
 //! `plan`: what a sync would write, without writing it.
 
-use std::{collections::BTreeSet, process::ExitCode};
+use std::{collections::HashSet, process::ExitCode};
 
 use serde::Serialize;
 use tokio::time::timeout;
@@ -12,10 +12,9 @@ use super::{
     terminal::{self, progress},
 };
 use crate::{
-    consul::{Index, Shard},
     failure::Failure,
     report::{Action, Change, Problem},
-    to_consul::nodes::{claim, create_node, surplus_shards},
+    to_consul::nodes::{claim, surplus_shards},
 };
 
 const DIFFERS: u8 = 3;
@@ -43,7 +42,7 @@ pub async fn plan(context: &Context, subject: Option<&str>, detailed_exit_code: 
     let outcome = timeout(context.timeout, make_report(context, subject)).await.map_err(late).flatten();
     progress("");
     let mut report = outcome.map_err(|failure| context.with_causes(failure))?;
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     report.problems.retain(|problem| seen.insert(problem.clone()));
     let count = |action| report.changes.iter().filter(|change| change.action == action).count();
     report.summary = Summary {
@@ -76,7 +75,7 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     let mut report = Report { problems: context.board.problems(), ..Report::default() };
     report.problems.retain(|problem| problem.subject != "Consul gRPC");
     if let Some(exports) = &exports {
-        plan_exports(exports, &mut report);
+        plan_exports(exports, imports.as_mut(), &mut report).await?;
     }
     if let Some(imports) = &imports {
         let (changes, problems) = imports.plan(imports.services()).await?;
@@ -86,40 +85,31 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     Ok(report)
 }
 
-fn plan_exports(exports: &Exports, report: &mut Report) {
+async fn plan_exports(
+    exports: &Exports<'_>,
+    mut imports: Option<&mut Imports<'_>>,
+    report: &mut Report,
+) -> Result<(), Failure> {
     let rules = &exports.config.rules;
     let verdict = claim(&exports.cache.nodes(), rules, exports.owner.as_deref());
-    let mut made = match verdict {
-        Err(foreign) => return report.problems.push(foreign),
-        Ok(step) => {
-            report.changes.extend(step.as_ref().map(|step| step.change.clone()));
-            step.map(|_| Shard::BASE).into_iter().collect::<BTreeSet<_>>()
-        }
-    };
-    report.problems.extend(exports.problems.iter().cloned());
-    for name in exports.names() {
-        // Steps are applied to our own copy, which then shows what only follows from them.
-        loop {
-            let plan = exports.plan(&name);
-            for step in &plan.steps {
-                let mut nodes = exports.cache.nodes();
-                if step.action != Action::Remove && made.insert(step.subject.shard) {
-                    report
-                        .changes
-                        .extend(create_node(step.subject.shard, &nodes, rules).map(|creation| creation.change));
-                }
-                report.changes.push(exports.change(step));
-                for op in &step.ops {
-                    nodes.write_through(op, Index(1), tokio::time::Instant::now());
-                }
-            }
-            if !plan.unfinished {
-                report.problems.extend(plan.problems);
-                break;
-            }
+    match verdict {
+        Ok(step) => report.changes.extend(step.map(|step| exports.pretend_node(step))),
+        Err(foreign) => {
+            report.problems.push(foreign);
+            return Ok(());
         }
     }
+    report.problems.extend(exports.problems.iter().cloned());
+    for name in exports.names() {
+        let (changes, plan) = exports.pretend(&name);
+        if let Some(imports) = imports.as_deref_mut().filter(|_| plan.wanted.is_empty() && !changes.is_empty()) {
+            imports.foresee(&name.name, &changes).await?;
+        }
+        report.changes.extend(changes);
+        report.problems.extend(plan.problems);
+    }
     report.changes.extend(surplus_shards(&exports.cache.nodes(), rules).into_iter().map(|removal| removal.change));
+    Ok(())
 }
 
 impl Report {

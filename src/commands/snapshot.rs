@@ -6,15 +6,19 @@ use std::{
 };
 
 use compact_str::CompactString;
+use tokio::time::Instant;
 
 use super::{Context, terminal::progress};
 use crate::{
     catalog::{Absence, ListCache, NodeCache},
     cluster::{Exportable, NodeLookup, Occupant, Sight, Touched, Watcher, WriteNamespace},
-    consul::{ServiceList, ServiceName},
+    consul::{Index, Op, ServiceList, ServiceName},
     failure::Failure,
     report::{Change, Problem},
-    to_consul::{self, Feeds, Plan, World},
+    to_consul::{
+        self, Feeds, Plan, World,
+        nodes::{NodeStep, create_node},
+    },
     to_k8s::{self, Step, Verdict},
 };
 
@@ -63,7 +67,7 @@ impl<'a> Exports<'a> {
         self.feeds.names().chain(self.cache.nodes().names()).cloned().collect()
     }
 
-    pub fn plan(&self, name: &ServiceName) -> Plan {
+    fn plan(&self, name: &ServiceName) -> Plan {
         to_consul::plan(
             name,
             World { store: &self.cluster.store(), feeds: &self.feeds, rules: &self.config.rules },
@@ -71,9 +75,31 @@ impl<'a> Exports<'a> {
         )
     }
 
-    pub fn change(&self, step: &to_consul::Step) -> Change {
-        let node = &self.config.rules.node;
-        Change { fields: step.fields(node), ..step.change(node) }
+    /// Applies the name's plan to our own copy, as the daemon would to Consul, and so also finds what only follows
+    /// from it. Returns the changes, and the last plan.
+    pub fn pretend(&self, name: &ServiceName) -> (Vec<Change>, Plan) {
+        let (rules, mut changes) = (&self.config.rules, Vec::new());
+        loop {
+            let plan = self.plan(name);
+            for step in &plan.steps {
+                let creation = create_node(step.subject.shard, &self.cache.nodes(), rules);
+                changes.extend(creation.map(|creation| self.pretend_node(creation)));
+                changes.push(Change { fields: step.fields(&rules.node), ..step.change(&rules.node) });
+                step.ops.iter().for_each(|op| self.pretend_op(op));
+            }
+            if !plan.unfinished {
+                return (changes, plan);
+            }
+        }
+    }
+
+    pub fn pretend_node(&self, step: NodeStep) -> Change {
+        self.pretend_op(&step.op);
+        step.change
+    }
+
+    fn pretend_op(&self, op: &Op) {
+        self.cache.nodes().write_through(op, Index(1), Instant::now());
     }
 }
 
@@ -82,6 +108,8 @@ pub struct Imports<'a> {
     pub list: ServiceList,
     pub occupants: BTreeMap<CompactString, Occupant>,
     cache: Arc<ListCache>,
+    /// Names that the planned exports are going to take out of the list.
+    vanishing: Vec<CompactString>,
 }
 
 impl<'a> Imports<'a> {
@@ -91,7 +119,19 @@ impl<'a> Imports<'a> {
         cache.load().await?;
         let list = cache.list().map(|list| list.clone()).unwrap_or_default();
         let occupants = WriteNamespace::new(watcher.clone(), &rules.namespace).list().await?.into_iter().collect();
-        Ok(Self { rules, list, occupants, cache })
+        Ok(Self { rules, list, occupants, cache, vanishing: Vec::new() })
+    }
+
+    /// Removing a name's last export either frees it for an import, or takes away the name and its import with it.
+    pub async fn foresee(&mut self, name: &str, export_changes: &[Change]) -> Result<(), Failure> {
+        let leaves = |id: &str| export_changes.iter().any(|change| change.id == id);
+        let left = self.cache.consul.spellings_without(self.cache.datacenter().as_deref(), name, leaves).await?;
+        if !left.is_empty() {
+            self.list.insert(name.into(), left);
+        } else if self.list.remove(name).is_some() {
+            self.vanishing.push(name.into());
+        }
+        Ok(())
     }
 
     pub fn services(&self) -> BTreeSet<CompactString> {
@@ -109,7 +149,8 @@ impl<'a> Imports<'a> {
             }
         }
         let names: Vec<_> = doubtful.iter().flat_map(|(_, _, names)| names.iter().cloned()).collect();
-        let answers = self.cache.explain_absence(&names).await?;
+        let mut answers = self.cache.explain_absence(&names).await?;
+        answers.extend(self.vanishing.iter().map(|name| (name.clone(), Absence::Gone)));
         for (service, import, names) in doubtful {
             match Absence::of_all(&names, &answers) {
                 Absence::Gone => changes.push(Step::Remove(import).change(&service, self.rules)),

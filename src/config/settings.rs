@@ -1,6 +1,6 @@
 //! Turns the flags into one validated struct for each component.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use compact_str::CompactString;
 
@@ -136,7 +136,7 @@ fn export_settings(
     flags: flags::Exports,
     enterprise: flags::Enterprise,
     tag: CompactString,
-    interval: std::time::Duration,
+    interval: Duration,
 ) -> to_consul::Config {
     let set = |names: Vec<String>| names.into_iter().map(Into::into).collect::<BTreeSet<_>>();
     let allow = flags.k8s_source_namespace.map_or(flags.allow_k8s_namespace, |only| vec![only]);

@@ -1,12 +1,16 @@
 //! Parsers for single flag values. Each error is the fix, and the caller names the flag.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use rustls::pki_types::ServerName;
 use tracing::Level;
 use wildmatch::WildMatch;
 
 use crate::{
+    consul::Shard,
     servers::discovery::source::{Source, parse_sources},
     text,
 };
@@ -48,14 +52,14 @@ pub fn port(value: &str) -> Parsed<u16> {
 }
 
 pub fn shards(value: &str) -> Parsed<u16> {
-    let count = value.parse().ok().filter(|count| (1..=crate::consul::Shard::MAX_COUNT).contains(count));
+    let count = value.parse().ok().filter(|count| (1..=Shard::MAX_COUNT).contains(count));
     count.ok_or_else(|| "write a number from 1 to 1024".into())
 }
 
 /// `None` for the host stands for every interface.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Listen {
-    pub host: Option<std::net::IpAddr>,
+    pub host: Option<IpAddr>,
     pub port: u16,
 }
 

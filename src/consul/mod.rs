@@ -4,17 +4,19 @@ mod access;
 mod edition;
 mod model;
 mod reads;
+mod replies;
 mod shards;
 mod txn;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 pub use access::Right;
 pub use model::{
     Check, Index, Instance, InstanceKey, Meta, NAMESPACE_META, NamedPort, Namespace, Node, SOURCE_META, ServiceName,
     Weights,
 };
-pub use reads::{Answer, Blocking, NodeChecks, NodeServices, ServiceList, Spelling};
+pub use reads::{Answer, Blocking};
+pub use replies::{NodeChecks, NodeServices, ServiceList, Spelling};
 pub use shards::{NodeName, SHARD_META, Shard};
 pub use txn::{Op, Outcome, Write};
 
@@ -57,7 +59,7 @@ impl Consul {
 }
 
 /// Keeps a name within its part of a path.
-fn segment(name: &str) -> impl std::fmt::Display {
+fn segment(name: &str) -> impl fmt::Display {
     const RESERVED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_');
     percent_encoding::utf8_percent_encode(name, RESERVED)
 }

@@ -214,7 +214,7 @@ pub struct Node {
     pub name: String,
     pub address: String,
     pub tagged_addresses: Option<BTreeMap<String, String>>,
-    #[serde(deserialize_with = "super::reads::null_as_default")]
+    #[serde(deserialize_with = "super::replies::null_as_default")]
     pub meta: BTreeMap<String, String>,
     #[serde(rename = "ModifyIndex")]
     pub index: Index,

@@ -1,18 +1,12 @@
 //! Reads of the catalog. All are `?consistent`: a leader that replays its log answers others from a partial catalog.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use compact_str::CompactString;
 use http::Method;
-use serde::{Deserialize, Deserializer};
 
 use super::{
-    Check, Consul, Error, Index, Instance, InstanceKey, Meta, NamedPort, Namespace, Node, SHARD_META, Shard, Weights,
+    Consul, Error, Node, NodeChecks, NodeServices, SHARD_META, ServiceList, Shard, Spelling,
+    replies::{ServiceEntry, decode_checks, decode_list, decode_services},
     segment,
 };
 use crate::servers::{Kind, Reply, Request};
@@ -33,142 +27,6 @@ pub struct Answer<T> {
     pub bytes: usize,
     /// Consul says that ACLs hid part of it.
     pub filtered: bool,
-}
-
-#[derive(Default)]
-pub struct NodeServices {
-    pub node: Option<Node>,
-    pub instances: HashMap<InstanceKey, Arc<Instance>>,
-}
-
-/// The checks of each instance, sorted by ID. Those of the node itself are under the empty ID.
-pub type NodeChecks = HashMap<InstanceKey, Arc<[Check]>>;
-
-/// A name as it was registered, and the sorted tags of its instances.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spelling {
-    pub name: CompactString,
-    pub tags: Box<[CompactString]>,
-}
-
-/// By lower-cased name.
-pub type ServiceList = BTreeMap<CompactString, Vec<Spelling>>;
-
-pub(super) fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or_default())
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase")]
-struct NodeServicesReply {
-    node: Option<Node>,
-    services: Option<Vec<Compact>>,
-}
-
-/// Converts each instance as it is read, so that the wide form of all never exists at once.
-#[derive(Deserialize)]
-#[serde(from = "InstanceReply")]
-struct Compact(Arc<Instance>);
-
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct InstanceReply {
-    #[serde(rename = "ID")]
-    id: CompactString,
-    service: CompactString,
-    #[serde(default)]
-    namespace: Namespace,
-    #[serde(default)]
-    address: CompactString,
-    #[serde(default)]
-    port: i64,
-    ports: Option<Box<[NamedPort]>>,
-    tags: Option<Arc<[CompactString]>>,
-    #[serde(default = "no_meta", deserialize_with = "meta")]
-    meta: Meta,
-    weights: Option<Weights>,
-    modify_index: Index,
-}
-
-fn no_meta() -> Meta {
-    Meta::new::<&str>(&BTreeMap::new())
-}
-
-fn meta<'de, D: Deserializer<'de>>(from: D) -> Result<Meta, D::Error> {
-    Ok(Meta::new::<Text>(&null_as_default(from)?))
-}
-
-impl From<InstanceReply> for Compact {
-    fn from(reply: InstanceReply) -> Self {
-        let ports = reply.ports.unwrap_or_default();
-        Self(Arc::new(Instance {
-            namespace: reply.namespace,
-            id: reply.id,
-            name: reply.service,
-            address: reply.address,
-            port: ports.iter().find(|port| port.default).map_or(reply.port, |port| port.port),
-            ports,
-            tags: reply.tags.unwrap_or_default(),
-            meta: reply.meta,
-            weights: reply.weights.unwrap_or_default(),
-            index: reply.modify_index,
-        }))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct CheckReply {
-    #[serde(rename = "CheckID")]
-    id: CompactString,
-    #[serde(rename = "ServiceID", default)]
-    service_id: CompactString,
-    #[serde(default)]
-    namespace: Namespace,
-    #[serde(default, deserialize_with = "shared")]
-    name: CompactString,
-    #[serde(default)]
-    status: CompactString,
-    #[serde(default, deserialize_with = "shared")]
-    output: CompactString,
-    modify_index: Index,
-}
-
-fn shared<'de, D: Deserializer<'de>>(from: D) -> Result<CompactString, D::Error> {
-    Ok(Check::shared(&Text::deserialize(from)?.0))
-}
-
-fn decode_services(reply: &Reply) -> Result<NodeServices, Error> {
-    let NodeServicesReply { node, services } = reply.json::<Option<_>>()?.unwrap_or_default();
-    let instances =
-        services.unwrap_or_default().into_iter().map(|Compact(instance)| (instance.key(), instance)).collect();
-    Ok(NodeServices { node, instances })
-}
-
-fn decode_checks(reply: &Reply) -> Result<NodeChecks, Error> {
-    let mut replies = reply.json::<Option<Vec<CheckReply>>>()?.unwrap_or_default();
-    replies.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-    let mut checks = NodeChecks::with_capacity(replies.len());
-    for CheckReply { id, service_id, namespace, name, status, output, modify_index: index } in replies {
-        let of_instance = checks.entry(InstanceKey::new(&namespace, &service_id)).or_default();
-        *of_instance = of_instance.iter().cloned().chain([Check { id, name, status, output, index }]).collect();
-    }
-    Ok(checks)
-}
-
-fn decode_list(reply: &Reply) -> Result<ServiceList, Error> {
-    let mut list = ServiceList::new();
-    for (name, tags) in reply.json::<BTreeMap<CompactString, Option<Box<[CompactString]>>>>()? {
-        let mut tags = tags.unwrap_or_default();
-        tags.sort_unstable();
-        list.entry(name.to_lowercase()).or_insert_with(|| Vec::with_capacity(1)).push(Spelling { name, tags });
-    }
-    Ok(list)
 }
 
 impl Consul {
@@ -229,6 +87,24 @@ impl Consul {
         self.read("/v1/catalog/services", &scope, blocking, decode_list).await
     }
 
+    /// How the list would show a name if the instances on our nodes that `leaves` picks were gone.
+    pub async fn spellings_without(
+        &self,
+        datacenter: Option<&str>,
+        name: &str,
+        leaves: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Spelling>, Error> {
+        let (path, node) = (format!("/v1/catalog/service/{}", segment(name)), &self.config.node);
+        let scope = [("dc", datacenter), ("ns", self.config.namespace.as_deref())];
+        let entries = self.read(&path, &scope, None, Reply::json::<Vec<ServiceEntry>>).await?.value;
+        let is_ours = |name: &str| name.eq_ignore_ascii_case(&node.0) || node.shard_named(name).is_some();
+        let mut tags = BTreeMap::<_, Vec<_>>::new();
+        for entry in entries.into_iter().filter(|entry| !is_ours(&entry.node) || !leaves(&entry.id)) {
+            tags.entry(entry.service_name).or_default().extend(entry.service_tags.into_iter().flatten());
+        }
+        Ok(tags.into_iter().map(|(name, tags)| Spelling { name, tags: tags.into() }).collect())
+    }
+
     /// The base node, and every shard that exists, whatever number is configured now.
     pub async fn shards(&self) -> Result<Vec<Shard>, Error> {
         let marked = format!("{SHARD_META}:{}", self.config.node.0.to_lowercase());
@@ -251,38 +127,5 @@ impl Consul {
     /// The servers' own comes first.
     pub async fn datacenters(&self) -> Result<Vec<String>, Error> {
         self.servers.call(Request::get("/v1/catalog/datacenters")).await?.json()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn reply(body: &'static str) -> Reply {
-        Reply { status: http::StatusCode::OK, index: 1, filtered: false, body: body.into() }
-    }
-
-    #[test]
-    fn nulls_and_odd_values_decode() {
-        for absent in ["null", r#"{"Node":null,"Services":null}"#] {
-            assert!(decode_services(&reply(absent)).unwrap().node.is_none());
-        }
-        let odd = r#"{"Node":{"Node":"n","Meta":null},"Services":[
-            {"ID":"A","Service":"a","Tags":null,"Meta":null,"Port":-70000,"Namespace":"default","ModifyIndex":3}]}"#;
-        let services = decode_services(&reply(odd)).unwrap();
-        assert_eq!(services.instances[&InstanceKey::new(&Namespace::default(), "a")].port, -70000);
-    }
-
-    #[test]
-    fn meta_compares_equal_however_it_was_escaped_or_ordered() {
-        let body = r#"{"Services":[{"ID":"a","Service":"a","Meta":{"b":"\u003c","a":"1"},"ModifyIndex":3}]}"#;
-        let instance = decode_services(&reply(body)).unwrap().instances.into_values().next().unwrap();
-        assert_eq!(instance.meta, Meta::new(&BTreeMap::from([("a", "1"), ("b", "<")])));
-    }
-
-    #[test]
-    fn spellings_of_one_name_are_listed_together() {
-        let list = decode_list(&reply(r#"{"WEB":["b","a"],"web":null}"#)).unwrap();
-        assert_eq!((list.len(), list["web"].len(), list["web"][0].tags[0].as_str()), (1, 2, "a"));
     }
 }

@@ -6,7 +6,7 @@ mod progress;
 mod records;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -96,7 +96,7 @@ impl Board {
     }
 
     pub fn problems(&self) -> Vec<Problem> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let state = self.state.lock();
         let all = state.topics.values().flat_map(|topic| &topic.problems);
         all.filter(|problem| seen.insert(*problem)).cloned().collect()

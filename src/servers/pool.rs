@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     net::SocketAddr,
     sync::{
         Arc, Weak,
@@ -140,7 +141,7 @@ impl Pool {
     }
 
     pub fn set_health(&self, server: &Server, health: Health) {
-        let before = std::mem::replace(&mut *server.health.lock(), health.clone());
+        let before = mem::replace(&mut *server.health.lock(), health.clone());
         if before == health {
             return;
         }

@@ -1,6 +1,6 @@
 //! Learns the other servers from a healthy one, for as long as gRPC is to be had.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 use tonic::{Code, Status};
@@ -10,7 +10,7 @@ use super::{
     discovery::MAX_SERVERS,
     grpc::{self, Grpc},
     message::Token,
-    pool::Origin,
+    pool::{Origin, Pool},
     server::{Endpoint, Server},
 };
 use crate::{
@@ -30,8 +30,8 @@ pub enum GrpcState {
     Unavailable(String),
 }
 
-impl std::fmt::Display for GrpcState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for GrpcState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Untried => f.write_str("not tried yet"),
             Self::Watching => f.write_str("watching the servers"),
@@ -54,7 +54,7 @@ impl ServerWatch {
         let pool = &self.grpc.pool;
         let mut backoff = Backoff::between(Duration::from_millis(100), Duration::from_secs(15));
         loop {
-            pool.until(super::pool::Pool::has_healthy).await;
+            pool.until(Pool::has_healthy).await;
             // Others report the lack of a server or of a token.
             if let (Ok(server), Ok(token)) = (pool.pick().await, self.credentials.token().await) {
                 let outcome = tokio::select! {

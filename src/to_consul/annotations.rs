@@ -1,6 +1,6 @@
 //! Reads a Service's annotations. A wrong value comes back as a sentence that names the fix.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use compact_str::CompactString;
 
@@ -94,7 +94,7 @@ impl<'a> Annotations<'a> {
     pub fn tags(self) -> Vec<CompactString> {
         let Some(list) = self.0.get(TAGS) else { return Vec::new() };
         let mut previous = ' ';
-        let parts = list.split(|c| std::mem::replace(&mut previous, c) != '\\' && c == ',');
+        let parts = list.split(|c| mem::replace(&mut previous, c) != '\\' && c == ',');
         parts
             .map(|tag| text::trim(tag).replace("\\,", ",").into())
             .filter(|tag: &CompactString| !tag.is_empty())

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     catalog::NodeCache,
-    consul::{Error, Namespace, Outcome, Shard},
+    consul::{Error, Namespace, Op, Outcome, Shard},
     report::{Action, Progress},
     text,
 };
@@ -175,7 +175,7 @@ impl<'a> Writer<'a> {
         if ops.len() > OLDER_OPS {
             limits.ops = OLDER_OPS;
         } else {
-            limits.bytes = limits.bytes.min(ops.iter().map(crate::consul::Op::size).sum::<usize>() / 2);
+            limits.bytes = limits.bytes.min(ops.iter().map(Op::size).sum::<usize>() / 2);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What one Consul name should hold: the instances of all its Services, and what must be left alone.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use compact_str::{CompactString, format_compact};
 
@@ -15,6 +15,8 @@ use crate::{
     consul::{Instance, NAMESPACE_META, ServiceName},
     report::{Problem, Regarding},
 };
+
+const NAMESPACE_OVERRIDE: &str = "consul.hashicorp.com/service-meta-external-k8s-ns";
 
 /// Everything that a plan is made from, apart from what Consul holds.
 #[derive(Clone, Copy)]
@@ -49,13 +51,17 @@ impl<'a> Desired<'a> {
         let World { store, rules, .. } = self.world;
         let service = store.services.objects().get(key).filter(|_| store.is_current(&key.namespace));
         let exports = service.map(|service| name_service(key, service, rules).exports).unwrap_or_default();
+        // An annotation can overwrite the meta by which its instances are told from other namespaces'.
+        let marked_as = service
+            .and_then(|service| service.annotations.get(NAMESPACE_OVERRIDE))
+            .map_or(key.namespace.as_str(), String::as_str);
         let (Some(service), Some(export)) = (service, exports.iter().find(|export| export.name == *name)) else {
-            self.unsure.insert(&key.namespace);
+            self.unsure.insert(marked_as);
             return;
         };
         let (candidates, findings) = translate(key, service, export, store, rules);
         if findings.incomplete {
-            self.unsure.insert(&key.namespace);
+            self.unsure.insert(marked_as);
         }
         self.candidates.extend(candidates);
         self.services.push(service.regarding(key));
@@ -100,7 +106,7 @@ impl<'a> Desired<'a> {
 
     /// Merges candidates with one ID and one port, and gives those with one ID and different ports an ID each.
     pub fn settle_ids<'s>(&mut self, stored: impl Fn(&str) -> Option<&'s Instance>) -> Vec<Candidate<'a>> {
-        let mut candidates = std::mem::take(&mut self.candidates);
+        let mut candidates = mem::take(&mut self.candidates);
         // The sort is stable, so the lowest namespace and name survives the merge.
         candidates.sort_by(|a, b| (&a.instance.id, a.instance.port).cmp(&(&b.instance.id, b.instance.port)));
         candidates.dedup_by(|a, b| a.instance.id == b.instance.id && a.instance.port == b.instance.port);

@@ -1,6 +1,6 @@
 //! The export loop: take in what changed, plan those names, write the difference.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, mem, time::Duration};
 
 use futures::future::join_all;
 use tokio::{
@@ -115,7 +115,8 @@ impl Engine<'_> {
     async fn round(&mut self, stop: &CancellationToken) -> Result<Round, Error> {
         self.progress.came_round(self.queue.len() + self.troubles.postponed.waiting());
         if !self.unsure.is_empty() {
-            self.writer.cache.refresh(self.unsure.iter().copied().collect()).await?;
+            let refresh = self.writer.cache.refresh(self.unsure.iter().copied().collect());
+            stop.run_until_cancelled(refresh).await.transpose()?;
             self.unsure.clear();
             return Ok(Round::Busy);
         }
@@ -284,7 +285,7 @@ impl Engine<'_> {
         {
             self.progress.in_step();
         }
-        if std::mem::take(&mut self.tidy_up) {
+        if mem::take(&mut self.tidy_up) {
             self.queue.shrink();
             self.progress.set_problems("size", suggest_shards(&cache.nodes(), rules));
             // Deleting a node deletes whatever is on it, so it is read once more.

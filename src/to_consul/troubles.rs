@@ -7,6 +7,7 @@ use compact_str::CompactString;
 use super::{
     plan::{Plan, blame},
     queue::Cause,
+    step::Step,
 };
 use crate::{
     consul::ServiceName,
@@ -63,7 +64,7 @@ impl Troubles {
     pub fn review(&mut self, name: &ServiceName, cause: Cause, plan: &mut Plan) {
         let waiting = self.postponed.is_waiting(name);
         if let Some(refusals) = self.refusals.get_mut(name) {
-            let still_planned: HashSet<_> = plan.steps.iter().map(super::step::Step::id).collect();
+            let still_planned: HashSet<_> = plan.steps.iter().map(Step::id).collect();
             refusals.retain(|id, _| still_planned.contains(id));
             plan.steps.retain(|step| !waiting || !refusals.contains_key(step.id()));
             match refusals.values().next() {

@@ -1,6 +1,6 @@
 //! Imports whose name is missing from the list, on their way from doubt to certainty.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
 use compact_str::CompactString;
 
@@ -43,7 +43,7 @@ impl Removals {
             return None;
         }
         self.inquiring = true;
-        Some(std::mem::take(&mut self.doubtful))
+        Some(mem::take(&mut self.doubtful))
     }
 
     pub fn found_gone(&mut self, service: Service, import: Import) {

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::{Rules, Step, Verdict, plan, services_concerned};
@@ -86,7 +88,7 @@ proptest! {
         flag in select(&["", "-k8s-service-prefix=c-", "-import-deny=db"][..]),
     ) {
         let (rules, list) = (rules(&[flag]), list(&listed));
-        let mut occupants: std::collections::BTreeMap<_, _> = held.iter().map(|(name, target)| ((*name).into(), ours(target))).collect();
+        let mut occupants: BTreeMap<_, _> = held.iter().map(|(name, target)| ((*name).into(), ours(target))).collect();
         occupants.insert("mine".into(), Occupant::Foreign);
         for service in services_concerned(&list, occupants.iter(), &rules) {
             match plan(&service, occupants.get(&service), &list, &rules) {

@@ -14,6 +14,8 @@ use crate::{
 
 const GRPC_PATIENCE: Duration = Duration::from_secs(5);
 const CONSUL_DNS_PORT: u16 = 8600;
+/// The most that its `forward` takes.
+const COREDNS_UPSTREAMS: usize = 15;
 
 pub async fn discovery(context: &Context) -> Finding {
     let config = &context.settings.servers;
@@ -112,7 +114,7 @@ pub fn coredns_block(context: &Context, domain: &str) -> String {
     let servers = context.consul.servers.statuses();
     let healthy = servers.iter().filter(|server| server.state == ServerState::Healthy);
     let addresses = healthy.map(|server| SocketAddr::new(server.address.ip(), CONSUL_DNS_PORT).to_string());
-    let addresses: Vec<_> = addresses.collect::<BTreeSet<_>>().into_iter().collect();
+    let addresses: Vec<_> = addresses.collect::<BTreeSet<_>>().into_iter().take(COREDNS_UPSTREAMS).collect();
     let upstreams = if addresses.is_empty() { format!("SERVER_IP:{CONSUL_DNS_PORT}") } else { addresses.join(" ") };
     format!("{domain}:53 {{\n    errors\n    forward . {upstreams}\n}}")
 }

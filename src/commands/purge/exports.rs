@@ -1,15 +1,17 @@
 //! Finds and removes our instances in Consul, and then the nodes that this empties.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
 use crate::{
     commands::terminal::progress,
-    consul::{Consul, Error, Instance, Op, Outcome, Right, SOURCE_META, Shard},
+    consul::{Consul, Error, Instance, Node, Op, Outcome, Right, SOURCE_META, Shard},
     failure::Failure,
-    report::Change,
+    report::{Change, Problem},
     to_consul::{
         Placed, Step,
-        nodes::{NodeStep, claimed_tag, respect_claim},
+        nodes::{NodeStep, claim_key, claimed_tag, respect_claim},
     },
 };
 
@@ -53,8 +55,7 @@ impl Ownership<'_> {
         let base = consul.node_services(Shard::BASE, None, None).await?.value.node;
         let claimed = base.iter().flat_map(|node| node.meta.keys()).filter_map(|key| claimed_tag(key));
         for tag in self.tag.map_or_else(|| claimed.collect(), |tag| vec![tag]) {
-            let foreign =
-                |problem: crate::report::Problem| Failure::Final(format!("{}: {}", problem.subject, problem.message));
+            let foreign = |problem: Problem| Failure::Final(format!("{}: {}", problem.subject, problem.message));
             respect_claim(base.as_ref(), tag, self.owner.as_deref()).map_err(foreign)?;
         }
         Ok(consul.shards().await?.into_iter().rev().collect())
@@ -89,7 +90,7 @@ impl Ownership<'_> {
             }
             NodeStep::release(node, self.tag.filter(|_| self.filter.is_none())?)
         });
-        let removal = |instance: std::sync::Arc<Instance>| {
+        let removal = |instance: Arc<Instance>| {
             let mut step = Step::remove(Placed { shard, instance: instance.clone(), check: None });
             let change = Change { detail: instance.socket(), ..step.change(&consul.config.node) };
             step.ops.pop().map(|op| (op, change))
@@ -98,8 +99,8 @@ impl Ownership<'_> {
     }
 
     /// A claim for another tag is another installation's, even while it exports nothing.
-    fn claimed_by_others(&self, node: &crate::consul::Node) -> bool {
-        let own_key = self.tag.map(crate::to_consul::nodes::claim_key);
+    fn claimed_by_others(&self, node: &Node) -> bool {
+        let own_key = self.tag.map(claim_key);
         own_key.is_some_and(|own| node.meta.keys().any(|key| claimed_tag(key).is_some() && *key != own))
     }
 

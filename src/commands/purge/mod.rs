@@ -23,7 +23,7 @@ use crate::{
     cluster::{Import, Occupant, OwnerSetting, WriteNamespace},
     failure::Failure,
     kubeconfig,
-    report::Change,
+    report::{Action, Change},
     retry::Backoff,
     text, to_k8s,
 };
@@ -50,7 +50,7 @@ pub async fn purge_node(context: &Context, filter: Option<&str>) -> Result<ExitC
         _ => None,
     };
     let ownership = Ownership { tag: context.settings.given_tag.as_deref(), by_source: true, filter, owner };
-    Scope { context, exports: Some(ownership), imports: None }.remove_all().await
+    Scope { context, exports: Some(ownership), imports: None }.remove_all(true).await
 }
 
 pub async fn purge(context: &Context, options: Purge) -> Result<ExitCode, Failure> {
@@ -74,8 +74,10 @@ pub async fn purge(context: &Context, options: Purge) -> Result<ExitCode, Failur
         }
     }
     match &options.stop_deployment {
-        Some(deployment) => stop::with_daemon_stopped(context, deployment, Box::pin(scope.remove_all())).await,
-        None => scope.remove_all().await,
+        Some(deployment) => {
+            stop::with_daemon_stopped(context, deployment, Box::pin(scope.remove_all(options.yes))).await
+        }
+        None => scope.remove_all(options.yes).await,
     }
 }
 
@@ -147,8 +149,8 @@ impl Scope<'_> {
         failure
     }
 
-    /// What was removed is printed even if the rest fails.
-    async fn remove_all(&self) -> Result<ExitCode, Failure> {
+    /// What was removed is printed even if the rest fails. A list that was just confirmed is not repeated.
+    async fn remove_all(&self, list_them: bool) -> Result<ExitCode, Failure> {
         let mut changes = Vec::new();
         let outcome = persist(self.context, async || {
             if let Some(ownership) = &self.exports {
@@ -158,9 +160,9 @@ impl Scope<'_> {
         })
         .await;
         if outcome.is_ok() || !changes.is_empty() {
-            let removed = changes.iter().filter(|change| change.action == crate::report::Action::Remove).count();
+            let removed = changes.iter().filter(|change| change.action == Action::Remove).count();
             let lines = || {
-                terminal::diff(&changes)
+                terminal::diff(if list_them || outcome.is_err() { &changes } else { &[] })
                     .into_iter()
                     .chain([format!("Removed {}.", text::count(removed, "object"))])
                     .collect()

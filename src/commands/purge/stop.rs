@@ -1,5 +1,6 @@
 //! Stops the daemon before a purge, since it would put everything back.
 
+use http::StatusCode;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Api,
@@ -30,7 +31,7 @@ pub async fn with_daemon_stopped<T>(
             Ok(scale) if scale.status.as_ref().is_some_and(|status| status.replicas > 0) => {
                 Err(Failure::Other(format!("Deployment {deployment} still has pods")))
             }
-            Err(error) if kubeconfig::status(&error) != Some(http::StatusCode::NOT_FOUND) => Err(error.into()),
+            Err(error) if kubeconfig::status(&error) != Some(StatusCode::NOT_FOUND) => Err(error.into()),
             _ => Ok(()),
         }
     })

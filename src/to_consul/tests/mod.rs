@@ -5,6 +5,8 @@ mod properties;
 mod safety;
 mod translation;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -135,7 +137,7 @@ impl Sync {
 
     /// "name address:port health" for every instance, sorted.
     fn catalog(&self) -> Vec<String> {
-        let line = |(shard, instance): (Shard, &std::sync::Arc<Instance>)| {
+        let line = |(shard, instance): (Shard, &Arc<Instance>)| {
             let health = self.nodes.checks(shard, &instance.key()).first().map_or("unchecked", |check| &check.status);
             format!("{} {} {health}", instance.name, instance.socket())
         };

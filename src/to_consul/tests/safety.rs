@@ -41,6 +41,12 @@ fn what_cannot_be_understood_changes_nothing_even_across_a_restart() {
 }
 
 #[test]
+fn overwritten_namespace_meta_still_protects_its_instances() {
+    let mut sync = Sync::with(&[], &[web(&[("meta-external-k8s-ns", "elsewhere")]), pods()]);
+    assert!(sync.apply(&merged(pods(), json!({"endpoints": 7}))).is_empty());
+}
+
+#[test]
 fn a_service_without_a_name_holds_back_no_neighbour() {
     let db = service("shop/db", &[], json!({}));
     let mut sync = Sync::with(&[], &[web(&[("name", "")]), pods(), db.clone(), slice("shop/db.a", &["10.0.1.1"])]);
