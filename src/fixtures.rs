@@ -36,7 +36,7 @@ pub fn instance(name: &str, id: &str) -> Instance {
         port: 1,
         ports: Box::default(),
         tags: [].into(),
-        meta: Meta::new::<&str>(&BTreeMap::new()),
+        meta: Meta::new([]),
         weights: Weights::default(),
         index: Index::ABSENT,
     }

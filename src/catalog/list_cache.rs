@@ -161,7 +161,11 @@ impl ListCache {
                     outage.end();
                     since = Some(answer.index);
                     let cost = Cost::of_list(answer.bytes, exports.map_or(0, |cache| cache.nodes().size()));
-                    let rest = pace.rest(cost, sent.elapsed(), self.replace(answer.value));
+                    let needed = self.replace(answer.value);
+                    let mut rest = pace.rest(cost, sent.elapsed(), needed);
+                    if !needed && exports.is_some_and(NodeCache::is_loading_bulk) {
+                        rest = pace::during_bulk_load(rest);
+                    }
                     // Even a sleep of no time would cost a tick of the timer.
                     if !rest.is_zero() {
                         sleep(rest).await;

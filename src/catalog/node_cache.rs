@@ -20,12 +20,16 @@ use super::{
     pace::Cost,
 };
 use crate::{
-    consul::{Blocking, Consul, Error, Instance, Op, Outcome, Shard},
+    consul::{Blocking, Consul, Error, Instance, InstanceKey, Op, Outcome, Shard},
     inbox::{Inbox, Outbox},
     report::Board,
 };
 
 const CONCURRENT_LOADS: usize = 4;
+const BULK_OPS: usize = 60;
+/// A bulk load is over when no transaction has been full for this long.
+const BULK_LULL: Duration = Duration::from_secs(1);
+const BULK_PATIENCE: Duration = Duration::from_secs(30);
 const SHARD_POLL: Duration = Duration::from_secs(2);
 /// A doubt is usually settled by the reply that our own write causes.
 const DOUBT_PATIENCE: Duration = Duration::from_secs(1);
@@ -45,7 +49,9 @@ struct Read {
 
 pub struct NodeCache {
     pub consul: Consul,
-    nodes: Mutex<Nodes>,
+    nodes: Arc<Mutex<Nodes>>,
+    /// When a transaction was last full, which is the sign of a bulk load.
+    last_bulk: Mutex<Option<Instant>>,
     drift: Outbox<Drift>,
     doubt: watch::Sender<()>,
     /// The last replies for the base node's two parts, from which its watches go on.
@@ -55,7 +61,14 @@ pub struct NodeCache {
 impl NodeCache {
     pub fn new(consul: Consul) -> Arc<Self> {
         let (doubt, loaded) = (watch::Sender::new(()), watch::Sender::new(None));
-        Arc::new(Self { consul, nodes: Mutex::default(), drift: Outbox::default(), doubt, loaded })
+        Arc::new(Self {
+            consul,
+            nodes: Arc::default(),
+            last_bulk: Mutex::default(),
+            drift: Outbox::default(),
+            doubt,
+            loaded,
+        })
     }
 
     pub fn nodes(&self) -> MutexGuard<'_, Nodes> {
@@ -96,15 +109,18 @@ impl NodeCache {
     }
 
     async fn read(&self, shard: Shard, part: Part, blocking: Option<Blocking>) -> Result<Read, Error> {
+        let nodes = self.nodes.clone();
         let (Merged { drift, disputed }, index, bytes) = match part {
             Part::Services => {
                 let ticket = self.nodes().begin_services(shard);
-                let answer = self.consul.node_services(shard, None, blocking).await?;
+                let cached = move |key: &InstanceKey| nodes.lock().instance(shard, key).cloned();
+                let answer = self.consul.read_node_services(shard, None, blocking, Box::new(cached)).await?;
                 (self.nodes().merge_services(shard, ticket, answer.value, answer.filtered), answer.index, answer.bytes)
             }
             Part::Checks => {
                 let ticket = self.nodes().begin_checks(shard);
-                let answer = self.consul.node_checks(shard, blocking).await?;
+                let cached = move |key: &InstanceKey| nodes.lock().shared_checks(shard, key).cloned();
+                let answer = self.consul.read_node_checks(shard, blocking, Box::new(cached)).await?;
                 (self.nodes().merge_checks(shard, ticket, answer.value), answer.index, answer.bytes)
             }
         };
@@ -117,6 +133,9 @@ impl NodeCache {
         let sent = Instant::now();
         let outcome = self.consul.transact(ops).await?;
         if let Outcome::Applied(indexes) = &outcome {
+            if ops.len() >= BULK_OPS {
+                *self.last_bulk.lock() = Some(Instant::now());
+            }
             let mut nodes = self.nodes();
             for (op, index) in ops.iter().zip(indexes) {
                 if index.is_some_and(|index| nodes.write_through(op, index, sent)) && op.shard == Shard::BASE {
@@ -125,6 +144,19 @@ impl NodeCache {
             }
         }
         Ok(outcome)
+    }
+
+    pub(super) fn is_loading_bulk(&self) -> bool {
+        self.last_bulk.lock().is_some_and(|at| at.elapsed() < BULK_LULL)
+    }
+
+    /// Reading a node while it is being filled slows the load, and shows little but our own writes.
+    async fn rest(&self, pause: Duration) {
+        sleep(pause).await;
+        let patience = Instant::now() + BULK_PATIENCE;
+        while self.is_loading_bulk() && Instant::now() < patience {
+            sleep(BULK_LULL / 4).await;
+        }
     }
 
     pub async fn put_ports(&self, shard: Shard, instance: &Instance) -> Result<(), Error> {
@@ -162,7 +194,7 @@ impl NodeCache {
         let (mut doubt, mut upheavals) = (self.doubt.subscribe(), self.consul.servers.upheavals());
         let mut since = Some(index);
         loop {
-            sleep(cost.node_rest()).await;
+            self.rest(cost.node_rest()).await;
             if [&mut doubt, &mut upheavals].map(take_change).contains(&true) {
                 since = None;
             }
@@ -192,7 +224,7 @@ impl NodeCache {
     async fn poll_shards(&self, mut outage: Outage) {
         let mut swept = None;
         loop {
-            sleep(SHARD_POLL).await;
+            self.rest(SHARD_POLL).await;
             match self.sweep_shards(swept).await {
                 Ok(version) => {
                     swept = version;

@@ -53,7 +53,11 @@ impl Nodes {
     }
 
     pub fn checks(&self, shard: Shard, key: &InstanceKey) -> &[Check] {
-        self.shards.get(&shard).and_then(|contents| contents.checks.rows().get(key)).map_or(&[], |checks| checks)
+        self.shared_checks(shard, key).map_or(&[], |checks| checks)
+    }
+
+    pub(super) fn shared_checks(&self, shard: Shard, key: &InstanceKey) -> Option<&Arc<[Check]>> {
+        self.shards.get(&shard)?.checks.rows().get(key)
     }
 
     pub fn named(&self, name: &ServiceName) -> impl Iterator<Item = (Shard, &Arc<Instance>)> {

@@ -48,6 +48,11 @@ pub fn list_wait(interval: Duration) -> Duration {
     interval.clamp(SHORTEST_WAIT, LONGEST_WAIT)
 }
 
+/// Every transaction of a bulk load wakes the list, and the load is what Consul's time is better spent on.
+pub fn during_bulk_load(rest: Duration) -> Duration {
+    (rest * 5).min(LONGEST_LIST_REST)
+}
+
 pub struct ListPace {
     paid_until: Instant,
     needless_in_a_row: u32,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use compact_str::CompactString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 /// The meta pair that marks nodes, instances and namespaces as coming from Kubernetes.
@@ -40,6 +40,15 @@ impl Namespace {
     }
 }
 
+/// Nearly every name is lower-cased already, and copying is much faster than converting.
+fn lower_cased(text: &str) -> CompactString {
+    if text.bytes().all(|c| c.is_ascii() && !c.is_ascii_uppercase()) {
+        text.into()
+    } else {
+        CompactString::from_str_to_lowercase(text)
+    }
+}
+
 /// A service's name as Consul looks it up: within its namespace, and without regard to case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ServiceName {
@@ -49,7 +58,7 @@ pub struct ServiceName {
 
 impl ServiceName {
     pub fn new(namespace: &Namespace, name: &str) -> Self {
-        Self { namespace: namespace.clone(), name: CompactString::from_str_to_lowercase(name) }
+        Self { namespace: namespace.clone(), name: lower_cased(name) }
     }
 }
 
@@ -71,32 +80,39 @@ pub struct InstanceKey {
 
 impl InstanceKey {
     pub fn new(namespace: &Namespace, id: &str) -> Self {
-        Self { namespace: namespace.clone(), id: CompactString::from_str_to_lowercase(id) }
+        Self { namespace: namespace.clone(), id: lower_cased(id) }
     }
 }
 
 /// Meta pairs as one sorted JSON text: a tenth of a map's size, and compared in one step.
-#[derive(Clone, Debug, Serialize)]
-pub struct Meta(Box<RawValue>);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Meta(Box<str>);
 
 impl Meta {
-    pub fn new<S: Serialize + Ord>(pairs: &BTreeMap<S, S>) -> Self {
-        // Pairs of strings always serialise. The copy drops the writer's spare room.
-        Self(serde_json::value::to_raw_value(pairs).unwrap_or_default().clone())
+    /// Of two pairs with one key, the later counts.
+    pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
+        pairs.reverse();
+        pairs.sort_by_key(|(key, _)| *key);
+        pairs.dedup_by_key(|(key, _)| *key);
+        let mut json = Vec::with_capacity(512);
+        // Strings always serialise.
+        serde_json::Serializer::new(&mut json).collect_map(pairs).ok();
+        Self(str::from_utf8(&json).unwrap_or_default().into())
     }
 
     pub fn pairs(&self) -> BTreeMap<CompactString, CompactString> {
-        serde_json::from_str(self.0.get()).unwrap_or_default()
+        serde_json::from_str(&self.0).unwrap_or_default()
     }
 
     pub fn size(&self) -> usize {
-        self.0.get().len()
+        self.0.len()
     }
 }
 
-impl PartialEq for Meta {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
+impl Serialize for Meta {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(to)
     }
 }
 

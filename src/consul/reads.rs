@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use http::Method;
 
 use super::{
-    Consul, Error, Node, NodeChecks, NodeServices, SHARD_META, ServiceList, Shard, Spelling,
-    replies::{ServiceEntry, decode_checks, decode_list, decode_services},
+    Check, Consul, Error, Instance, Node, NodeChecks, NodeServices, SHARD_META, ServiceList, Shard, Spelling,
+    replies::{Cached, ServiceEntry, decode_checks, decode_list, decode_services},
     segment,
 };
 use crate::servers::{Kind, Reply, Request};
@@ -35,7 +35,7 @@ impl Consul {
         path: &str,
         parameters: &[(&str, Option<&str>)],
         blocking: Option<Blocking>,
-        decode: fn(&Reply) -> Result<T, Error>,
+        decode: impl FnOnce(&Reply) -> Result<T, Error> + Send + 'static,
     ) -> Result<Answer<T>, Error> {
         let (index, wait) =
             blocking.map(|held| (held.index.to_string(), format!("{}ms", held.wait.as_millis()))).unzip();
@@ -62,20 +62,32 @@ impl Consul {
         if self.config.all_namespaces { Some("*") } else { self.config.namespace.as_deref() }
     }
 
-    /// A node that is absent and one that the token may not see look the same.
-    pub async fn node_services(
+    /// For a command. A node that is absent and one that the token may not see look the same.
+    pub async fn node_services(&self, shard: Shard, filter: Option<&str>) -> Result<Answer<NodeServices>, Error> {
+        self.read_node_services(shard, filter, None, Box::new(|_| None)).await
+    }
+
+    pub async fn read_node_services(
         &self,
         shard: Shard,
         filter: Option<&str>,
         blocking: Option<Blocking>,
+        cached: Cached<Instance>,
     ) -> Result<Answer<NodeServices>, Error> {
         let path = format!("/v1/catalog/node-services/{}", segment(&self.config.node.of(shard)));
-        self.read(&path, &[("ns", self.export_namespaces()), ("filter", filter)], blocking, decode_services).await
+        let parameters = [("ns", self.export_namespaces()), ("filter", filter)];
+        self.read(&path, &parameters, blocking, move |reply| decode_services(reply, &cached)).await
     }
 
-    pub async fn node_checks(&self, shard: Shard, blocking: Option<Blocking>) -> Result<Answer<NodeChecks>, Error> {
+    pub async fn read_node_checks(
+        &self,
+        shard: Shard,
+        blocking: Option<Blocking>,
+        cached: Cached<[Check]>,
+    ) -> Result<Answer<NodeChecks>, Error> {
         let path = format!("/v1/health/node/{}", segment(&self.config.node.of(shard)));
-        self.read(&path, &[("ns", self.export_namespaces())], blocking, decode_checks).await
+        self.read(&path, &[("ns", self.export_namespaces())], blocking, move |reply| decode_checks(reply, &cached))
+            .await
     }
 
     pub async fn service_list(
@@ -96,7 +108,7 @@ impl Consul {
     ) -> Result<Vec<Spelling>, Error> {
         let (path, node) = (format!("/v1/catalog/service/{}", segment(name)), &self.config.node);
         let scope = [("dc", datacenter), ("ns", self.config.namespace.as_deref())];
-        let entries = self.read(&path, &scope, None, Reply::json::<Vec<ServiceEntry>>).await?.value;
+        let entries = self.read(&path, &scope, None, |reply| reply.json::<Vec<ServiceEntry>>()).await?.value;
         let is_ours = |name: &str| name.eq_ignore_ascii_case(&node.0) || node.shard_named(name).is_some();
         let mut tags = BTreeMap::<_, Vec<_>>::new();
         for entry in entries.into_iter().filter(|entry| !is_ours(&entry.node) || !leaves(&entry.id)) {
@@ -109,7 +121,7 @@ impl Consul {
     pub async fn shards(&self) -> Result<Vec<Shard>, Error> {
         let marked = format!("{SHARD_META}:{}", self.config.node.0.to_lowercase());
         let nodes = self
-            .read("/v1/catalog/nodes", &[("node-meta", Some(&marked))], None, Reply::json::<Option<Vec<Node>>>)
+            .read("/v1/catalog/nodes", &[("node-meta", Some(&marked))], None, |reply| reply.json::<Option<Vec<Node>>>())
             .await?;
         let found = nodes.value.into_iter().flatten().filter_map(|node| self.config.node.shard_named(&node.name));
         Ok([Shard::BASE].into_iter().chain(found.filter(|shard| *shard != Shard::BASE)).collect())

@@ -8,6 +8,7 @@ use std::{
 
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::{Check, Error, Index, Instance, InstanceKey, Meta, NamedPort, Namespace, Node, Weights};
 use crate::servers::Reply;
@@ -37,19 +38,22 @@ pub(super) fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserializ
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase")]
-struct NodeServicesReply {
-    node: Option<Node>,
-    services: Option<Vec<Compact>>,
+/// Looks up what is cached. An equal entry is shared instead of kept twice, so a reply costs little more than its text.
+pub type Cached<T> = Box<dyn Fn(&InstanceKey) -> Option<Arc<T>> + Send>;
+
+fn share<T: PartialEq + ?Sized>(fresh: Arc<T>, cached: Option<Arc<T>>) -> Arc<T> {
+    cached.filter(|cached| *cached == fresh).unwrap_or(fresh)
 }
 
-/// Converts each instance as it is read, so that the wide form of all never exists at once.
-#[derive(Deserialize)]
-#[serde(from = "InstanceReply")]
-struct Compact(Arc<Instance>);
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase")]
+struct NodeServicesReply<'a> {
+    node: Option<Node>,
+    #[serde(borrow)]
+    services: Option<Vec<&'a RawValue>>,
+}
 
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
@@ -73,17 +77,18 @@ struct InstanceReply {
 }
 
 fn no_meta() -> Meta {
-    Meta::new::<&str>(&BTreeMap::new())
+    Meta::new([])
 }
 
 fn meta<'de, D: Deserializer<'de>>(from: D) -> Result<Meta, D::Error> {
-    Ok(Meta::new::<Text>(&null_as_default(from)?))
+    let pairs: BTreeMap<Text, Text> = null_as_default(from)?;
+    Ok(Meta::new(pairs.iter().map(|(key, value)| (&*key.0, &*value.0))))
 }
 
-impl From<InstanceReply> for Compact {
+impl From<InstanceReply> for Instance {
     fn from(reply: InstanceReply) -> Self {
         let ports = reply.ports.unwrap_or_default();
-        Self(Arc::new(Instance {
+        Self {
             namespace: reply.namespace,
             id: reply.id,
             name: reply.service,
@@ -94,7 +99,7 @@ impl From<InstanceReply> for Compact {
             meta: reply.meta,
             weights: reply.weights.unwrap_or_default(),
             index: reply.modify_index,
-        }))
+        }
     }
 }
 
@@ -130,20 +135,29 @@ fn shared<'de, D: Deserializer<'de>>(from: D) -> Result<CompactString, D::Error>
     Ok(Check::shared(&Text::deserialize(from)?.0))
 }
 
-pub(super) fn decode_services(reply: &Reply) -> Result<NodeServices, Error> {
+pub(super) fn decode_services(reply: &Reply, cached: &Cached<Instance>) -> Result<NodeServices, Error> {
     let NodeServicesReply { node, services } = reply.json::<Option<_>>()?.unwrap_or_default();
-    let instances =
-        services.unwrap_or_default().into_iter().map(|Compact(instance)| (instance.key(), instance)).collect();
+    let mut instances = HashMap::with_capacity(services.as_ref().map_or(0, Vec::len));
+    for json in services.into_iter().flatten() {
+        let instance = Instance::from(serde_json::from_str::<InstanceReply>(json.get())?);
+        let key = instance.key();
+        let instance = share(instance.into(), cached(&key));
+        instances.insert(key, instance);
+    }
     Ok(NodeServices { node, instances })
 }
 
-pub(super) fn decode_checks(reply: &Reply) -> Result<NodeChecks, Error> {
-    let mut replies = reply.json::<Option<Vec<CheckReply>>>()?.unwrap_or_default();
-    replies.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-    let mut checks = NodeChecks::with_capacity(replies.len());
-    for CheckReply { id, service_id, namespace, name, status, output, modify_index: index } in replies {
-        let of_instance = checks.entry(InstanceKey::new(&namespace, &service_id)).or_default();
-        *of_instance = of_instance.iter().cloned().chain([Check { id, name, status, output, index }]).collect();
+pub(super) fn decode_checks(reply: &Reply, cached: &Cached<[Check]>) -> Result<NodeChecks, Error> {
+    let entries = reply.json::<Option<Vec<&RawValue>>>()?.unwrap_or_default();
+    let mut checks = NodeChecks::with_capacity(entries.len());
+    for json in entries {
+        let CheckReply { id, service_id, namespace, name, status, output, modify_index: index } =
+            serde_json::from_str(json.get())?;
+        let (key, check) = (InstanceKey::new(&namespace, &service_id), Check { id, name, status, output, index });
+        let mut of_instance = checks.get(&key).map(|others| others.to_vec()).unwrap_or_default();
+        of_instance.insert(of_instance.partition_point(|other| other.id < check.id), check);
+        let of_instance = share(of_instance.into(), cached(&key));
+        checks.insert(key, of_instance);
     }
     Ok(checks)
 }
@@ -166,22 +180,26 @@ mod tests {
         Reply { status: http::StatusCode::OK, index: 1, filtered: false, body: body.into() }
     }
 
+    fn services_in(reply: &Reply) -> Result<NodeServices, Error> {
+        decode_services(reply, &(Box::new(|_: &InstanceKey| None) as Cached<Instance>))
+    }
+
     #[test]
     fn nulls_and_odd_values_decode() {
         for absent in ["null", r#"{"Node":null,"Services":null}"#] {
-            assert!(decode_services(&reply(absent)).unwrap().node.is_none());
+            assert!(services_in(&reply(absent)).unwrap().node.is_none());
         }
         let odd = r#"{"Node":{"Node":"n","Meta":null},"Services":[
             {"ID":"A","Service":"a","Tags":null,"Meta":null,"Port":-70000,"Namespace":"default","ModifyIndex":3}]}"#;
-        let services = decode_services(&reply(odd)).unwrap();
+        let services = services_in(&reply(odd)).unwrap();
         assert_eq!(services.instances[&InstanceKey::new(&Namespace::default(), "a")].port, -70000);
     }
 
     #[test]
     fn meta_compares_equal_however_it_was_escaped_or_ordered() {
         let body = r#"{"Services":[{"ID":"a","Service":"a","Meta":{"b":"\u003c","a":"1"},"ModifyIndex":3}]}"#;
-        let instance = decode_services(&reply(body)).unwrap().instances.into_values().next().unwrap();
-        assert_eq!(instance.meta, Meta::new(&BTreeMap::from([("a", "1"), ("b", "<")])));
+        let instance = services_in(&reply(body)).unwrap().instances.into_values().next().unwrap();
+        assert_eq!(instance.meta, Meta::new([("b", "overwritten"), ("a", "1"), ("b", "<")]));
     }
 
     #[test]

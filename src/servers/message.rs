@@ -78,8 +78,7 @@ impl Request {
     }
 
     pub fn with_json(self, body: &impl serde::Serialize) -> Result<Self, Error> {
-        let body = serde_json::to_vec(body).map_err(|error| Error::Unreadable(error.to_string()))?;
-        Ok(Self { body: body.into(), ..self })
+        Ok(Self { body: serde_json::to_vec(body)?.into(), ..self })
     }
 
     pub(super) fn with_token(self, token: Option<Token>) -> Self {
@@ -106,13 +105,11 @@ impl Reply {
     }
 
     /// Decodes a successful reply, and turns any other into its error.
-    pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
+    pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, Error> {
         if !self.status.is_success() {
             return Err(self.error());
         }
-        // The parser's own message can quote the body, which may hold a token.
-        serde_json::from_slice(&self.body)
-            .map_err(|error| Error::Unreadable(format!("{:?} error at column {}", error.classify(), error.column())))
+        Ok(serde_json::from_slice(&self.body)?)
     }
 
     pub fn error(&self) -> Error {
@@ -153,6 +150,13 @@ pub enum Error {
     Unreadable(String),
     #[error("a reply is larger than 256 MiB; spread the instances with -consul-node-shards")]
     TooLarge,
+}
+
+impl From<serde_json::Error> for Error {
+    /// The parser's own message can quote the body, which may hold a token.
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(format!("{:?} error at column {}", error.classify(), error.column()))
+    }
 }
 
 impl Error {

@@ -21,6 +21,10 @@ use super::{
 use crate::text;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
+/// A large reply gets this much room at once. The allocator maps so large a block apart from the heap, so only the
+/// pages that are filled count, nothing is copied as it grows, and all goes back to the system afterwards.
+const LARGE_REPLY_ROOM: usize = 40 << 20;
+const LARGE_REPLY_BYTES: usize = 256 << 10;
 const IDLE_CONNECTIONS: usize = 8;
 /// Below the two minutes after which Consul hangs up.
 const IDLE_LIMIT: Duration = Duration::from_secs(50);
@@ -170,6 +174,9 @@ async fn read_body(mut body: Incoming) -> Result<Bytes, Error> {
         let still_announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         if bytes.len().saturating_add(still_announced) > MAX_REPLY_BYTES {
             return Err(Error::TooLarge);
+        }
+        if bytes.len() > LARGE_REPLY_BYTES {
+            bytes.reserve(LARGE_REPLY_ROOM.saturating_sub(bytes.len()));
         }
         match body.frame().await {
             Some(Ok(frame)) => bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),

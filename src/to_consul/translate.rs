@@ -56,7 +56,7 @@ pub fn translate<'a>(
     let shared = service_meta(key, spec, notes, MAX_META_PAIRS - pod_pairs.unwrap_or(0), &mut mistakes);
     let candidate = |target: Target<'a>| {
         let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let meta = Meta::new(&shared.chain(target.pod.into_iter().flat_map(pod_meta)).collect());
+        let meta = Meta::new(shared.chain(target.pod.into_iter().flat_map(pod_meta)));
         let instance = Instance {
             namespace: export.name.namespace.clone(),
             id: instance_id(&export.spelling, target.key),

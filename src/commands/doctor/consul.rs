@@ -92,7 +92,7 @@ pub async fn owner(context: &Context) -> Finding {
             None => return Finding::skip("needs kubernetes"),
         },
     };
-    let node = match context.consul.node_services(Shard::BASE, None, None).await {
+    let node = match context.consul.node_services(Shard::BASE, None).await {
         Ok(answer) => answer.value.node,
         Err(error) => return failed(&error),
     };
@@ -111,7 +111,7 @@ pub async fn owner(context: &Context) -> Finding {
 pub async fn node(context: &Context) -> Finding {
     let Some(exports) = &context.settings.exports else { return Finding::skip("exports are off") };
     let name = &exports.rules.node.0;
-    match context.consul.node_checks(Shard::BASE, None).await {
+    match context.consul.read_node_checks(Shard::BASE, None, Box::new(|_| None)).await {
         Err(error) => failed(&error),
         Ok(checks) if checks.value.values().flat_map(|checks| checks.iter()).any(|check| check.id == "serfHealth") => {
             Finding::fail(

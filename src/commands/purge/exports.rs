@@ -52,7 +52,7 @@ impl Ownership<'_> {
                 consul.config.node.0
             )));
         }
-        let base = consul.node_services(Shard::BASE, None, None).await?.value.node;
+        let base = consul.node_services(Shard::BASE, None).await?.value.node;
         let claimed = base.iter().flat_map(|node| node.meta.keys()).filter_map(|key| claimed_tag(key));
         for tag in self.tag.map_or_else(|| claimed.collect(), |tag| vec![tag]) {
             let foreign = |problem: Problem| Failure::Final(format!("{}: {}", problem.subject, problem.message));
@@ -62,11 +62,11 @@ impl Ownership<'_> {
     }
 
     async fn find(&self, consul: &Consul, shard: Shard) -> Result<Doomed, Failure> {
-        let all = consul.node_services(shard, None, None).await?;
+        let all = consul.node_services(shard, None).await?;
         let total = all.value.instances.len();
         let matching = match self.filter {
             None => all.value.instances,
-            Some(filter) => match consul.node_services(shard, Some(filter), None).await {
+            Some(filter) => match consul.node_services(shard, Some(filter)).await {
                 Ok(answer) => answer.value.instances,
                 Err(Error::Status(status, why))
                     if status != StatusCode::SERVICE_UNAVAILABLE && why.contains("expression") =>
