@@ -162,10 +162,11 @@ impl ListCache {
                     since = Some(answer.index);
                     let cost = Cost::of_list(answer.bytes, exports.map_or(0, |cache| cache.nodes().size()));
                     let needed = self.replace(answer.value);
-                    let mut rest = pace.rest(cost, sent.elapsed(), needed);
-                    if !needed && exports.is_some_and(NodeCache::is_loading_bulk) {
-                        rest = pace::during_bulk_load(rest);
-                    }
+                    let rest = if !needed && exports.is_some_and(NodeCache::is_loading_bulk) {
+                        cost.list_rest_during_load()
+                    } else {
+                        pace.rest(cost, sent.elapsed(), needed)
+                    };
                     // Even a sleep of no time would cost a tick of the timer.
                     if !rest.is_zero() {
                         sleep(rest).await;

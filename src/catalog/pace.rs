@@ -11,8 +11,10 @@ const NODE_SHARE: u32 = 30;
 const LIST_SHARE: u32 = 10;
 /// While nothing changes, the reply that ends each wait costs this part of a core.
 const IDLE_SHARE: u32 = 600;
-/// Changes to imports may run this far ahead of their share.
-const LIST_BURST: Duration = Duration::from_secs(30);
+/// How far reads of the list may run ahead of their share, so that only lasting churn delays an import. Those that
+/// bring a change to imports have an account of their own.
+const NEEDED_BURST: Duration = Duration::from_mins(1);
+const NEEDLESS_BURST: Duration = Duration::from_secs(30);
 const LONGEST_LIST_REST: Duration = Duration::from_secs(2);
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 /// Consul's own limit.
@@ -34,6 +36,11 @@ impl Cost {
         Self(Self::of_reply(bytes).0 + Duration::from_nanos(1500) * u32::try_from(instances).unwrap_or(u32::MAX))
     }
 
+    /// Every transaction of a bulk load wakes the list, and Consul's time is better spent on the load.
+    pub fn list_rest_during_load(self) -> Duration {
+        (self.0 * LIST_SHARE * 5).min(LONGEST_LIST_REST)
+    }
+
     pub fn node_rest(self) -> Duration {
         self.0 * NODE_SHARE
     }
@@ -48,20 +55,38 @@ pub fn list_wait(interval: Duration) -> Duration {
     interval.clamp(SHORTEST_WAIT, LONGEST_WAIT)
 }
 
-/// Every transaction of a bulk load wakes the list, and the load is what Consul's time is better spent on.
-pub fn during_bulk_load(rest: Duration) -> Duration {
-    (rest * 5).min(LONGEST_LIST_REST)
+/// Spreads reads so that they keep to their share in the long run.
+struct Account {
+    burst: Duration,
+    paid_until: Instant,
+}
+
+impl Account {
+    fn new(burst: Duration) -> Self {
+        Self { burst, paid_until: Instant::now() }
+    }
+
+    /// Returns the rest that is due.
+    fn charge(&mut self, cost: Duration) -> Duration {
+        let now = Instant::now();
+        let debt =
+            (self.paid_until.saturating_duration_since(now) + cost * LIST_SHARE).min(self.burst + LONGEST_LIST_REST);
+        self.paid_until = now + debt;
+        debt.saturating_sub(self.burst)
+    }
 }
 
 pub struct ListPace {
-    paid_until: Instant,
+    needed: Account,
+    needless: Account,
     needless_in_a_row: u32,
     fastest_of_those: Duration,
 }
 
 impl ListPace {
     pub fn new() -> Self {
-        Self { paid_until: Instant::now(), needless_in_a_row: 0, fastest_of_those: Duration::MAX }
+        let (needed, needless) = (Account::new(NEEDED_BURST), Account::new(NEEDLESS_BURST));
+        Self { needed, needless, needless_in_a_row: 0, fastest_of_those: Duration::MAX }
     }
 
     /// Whether the next read should not block, so that its duration shows its cost.
@@ -71,10 +96,8 @@ impl ListPace {
 
     /// `needed` tells whether the reply changed anything for imports.
     pub fn rest(&mut self, estimate: Cost, took: Duration, needed: bool) -> Duration {
-        let now = Instant::now();
         if needed {
-            self.paid_until = self.paid_until.max(now) + estimate.0 * LIST_SHARE;
-            return (self.paid_until - now).saturating_sub(LIST_BURST);
+            return self.needed.charge(estimate.0);
         }
         if took >= SHORTEST_WAIT {
             (self.needless_in_a_row, self.fastest_of_those) = (0, Duration::MAX);
@@ -84,7 +107,7 @@ impl ListPace {
         }
         // Instances on other nodes cost too, and only a measurement sees them.
         let cost = if self.needless_in_a_row >= CHURN { self.fastest_of_those.max(estimate.0) } else { estimate.0 };
-        (cost * LIST_SHARE).min(LONGEST_LIST_REST)
+        self.needless.charge(cost)
     }
 }
 
@@ -104,15 +127,19 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn imports_are_not_held_back_until_their_burst_is_spent() {
         let mut pace = ListPace::new();
-        let rests: Vec<_> = (0..32).map(|_| pace.rest(Cost(100 * MS), MS, true)).collect();
-        assert_eq!((rests[29], rests[31]), (Duration::ZERO, 2000 * MS));
+        let rests: Vec<_> = (0..99).map(|_| pace.rest(Cost(100 * MS), MS, true)).collect();
+        assert_eq!((rests[59], rests[60], rests[98]), (Duration::ZERO, 1000 * MS, LONGEST_LIST_REST));
     }
 
     #[tokio::test(start_paused = true)]
     async fn churn_is_paced_by_what_reads_really_take() {
         let mut pace = ListPace::new();
-        let rests: Vec<_> = (0..CHURN).map(|_| pace.rest(Cost(MS), 50 * MS, false)).collect();
-        assert_eq!((rests[0], rests[7]), (10 * MS, 500 * MS));
-        assert_eq!(pace.rest(Cost(MS), 5000 * MS, false), 10 * MS);
+        let mut rest = Duration::ZERO;
+        for _ in 0..200 {
+            rest = pace.rest(Cost(MS), 50 * MS, false);
+            tokio::time::advance(rest).await;
+        }
+        assert_eq!(rest, 500 * MS);
+        assert_eq!(pace.rest(Cost(MS), MS, true), Duration::ZERO);
     }
 }

@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use ahash::AHashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -13,7 +14,7 @@ use tokio::time::Instant;
 pub struct Ticket<K>(Arc<Mutex<HashSet<K>>>);
 
 pub struct Table<K, V> {
-    rows: HashMap<K, V>,
+    rows: AHashMap<K, V>,
     open_reads: Vec<Weak<Mutex<HashSet<K>>>>,
     last_merge: Option<Instant>,
 }
@@ -27,12 +28,12 @@ pub struct Merge<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: HashMap::new(), open_reads: Vec::new(), last_merge: None }
+        Self { rows: AHashMap::new(), open_reads: Vec::new(), last_merge: None }
     }
 }
 
 impl<K: Hash + Eq + Clone, V: PartialEq> Table<K, V> {
-    pub fn rows(&self) -> &HashMap<K, V> {
+    pub fn rows(&self) -> &AHashMap<K, V> {
         &self.rows
     }
 
@@ -49,7 +50,8 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Table<K, V> {
         let gone: Vec<_> =
             self.rows.keys().filter(|key| !reply.contains_key(key)).map(|key| (key.clone(), None)).collect();
         let mut merge = Merge { changed: Vec::new(), disputed: false };
-        self.rows.reserve(reply.len().saturating_sub(self.rows.len()));
+        let growth = reply.len().saturating_sub(self.rows.len());
+        self.rows.reserve(growth);
         for (key, value) in gone.into_iter().chain(reply.into_iter().map(|(key, value)| (key, Some(value)))) {
             if self.rows.get(&key) == value.as_ref() {
                 continue;
@@ -103,7 +105,7 @@ mod tests {
         let merge = table.merge(slow, reply([("deleted", 1), ("foreign", 3)]));
         assert!(merge.disputed);
         assert_eq!(merge.changed, [("foreign", None)]);
-        assert_eq!(table.rows(), &reply([("added", 2), ("foreign", 3)]));
+        assert_eq!(table.rows(), &AHashMap::from([("added", 2), ("foreign", 3)]));
     }
 
     #[tokio::test(start_paused = true)]
@@ -131,7 +133,7 @@ mod tests {
         let (slow, fast) = (table.begin_read(), table.begin_read());
         table.merge(fast, reply([("web", 2)]));
         assert!(table.merge(slow, reply([("web", 1)])).disputed);
-        assert_eq!(table.rows(), &reply([("web", 2)]));
+        assert_eq!(table.rows(), &AHashMap::from([("web", 2)]));
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,8 @@
 //! Finds the addresses that one export consists of.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::hash_map::Entry;
 
+use ahash::AHashMap;
 use compact_str::CompactString;
 
 use super::{
@@ -91,7 +92,7 @@ impl<'a> Search<'a> {
     /// One for each distinct address. A pod that moves between slices is briefly in two, and ready if either says so.
     fn pods(&mut self) -> Vec<Target<'a>> {
         let service_port = self.ports.of_service(self.spec, false).main;
-        let (mut targets, mut positions) = (Vec::<Target>::new(), HashMap::<&str, usize>::new());
+        let (mut targets, mut positions) = (Vec::<Target>::new(), AHashMap::<&str, usize>::new());
         for (name, slice) in self.store.slices.of_service(self.key) {
             if slice.ports.iter().any(|(_, number)| number.is_none()) {
                 let message = format!(
@@ -132,7 +133,7 @@ impl<'a> Search<'a> {
 
     fn nodes(&mut self) -> Vec<Target<'a>> {
         let ports = self.ports.of_service(self.spec, true);
-        let mut addresses = HashMap::new();
+        let mut addresses = AHashMap::new();
         let on_node = |target: Target<'a>| {
             let node = target.pod?.node.as_ref()?;
             Some((node, target))

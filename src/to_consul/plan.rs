@@ -1,7 +1,8 @@
 //! Compares what one name should hold with what it does.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use ahash::AHashMap;
 use compact_str::{CompactString, format_compact};
 
 use super::{
@@ -58,7 +59,7 @@ fn placed(nodes: &Nodes, shard: Shard, instance: &Arc<Instance>, check: Option<&
 
 pub fn plan(name: &ServiceName, world: World, nodes: &Nodes) -> Plan {
     let (tag, home) = (&world.rules.tag, Shard::of(&name.name, world.rules.shards));
-    let mut stored = HashMap::<&str, Vec<(Shard, &Arc<Instance>)>>::new();
+    let mut stored = AHashMap::<&str, Vec<(Shard, &Arc<Instance>)>>::new();
     for (shard, instance) in nodes.named(name).filter(|(_, instance)| instance.has_tag(tag)) {
         stored.entry(&instance.id).or_default().push((shard, instance));
     }

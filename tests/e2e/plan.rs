@@ -146,3 +146,23 @@ fn an_unreachable_consul_fails_the_plan_instead_of_looking_empty() {
     assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""), "{output:?}");
     assert_mentions(&output.stderr, &["refused"]);
 }
+
+#[test]
+fn a_plan_foresees_the_imports_that_follow_from_removed_exports() {
+    let scene = Scene::new();
+    scene.consul.register("moved");
+    let product = scene.product().flag("-k8s-service-prefix=vm-");
+    let mut daemon = product.clone().start_ready();
+    scene.expect_imports(&["vm-moved"]);
+    scene.add("moved", &["198.18.0.1"]);
+    scene.add("shared", &["198.18.0.2"]);
+    eventually_eq("both exports", || scene.exports().len(), 2);
+    daemon.stop();
+
+    scene.consul.deregister("moved");
+    scene.consul.register("shared");
+    scene.remove("moved");
+    scene.remove("shared");
+    assert_plan_comes_true(&scene, &product);
+    scene.expect_imports(&["vm-shared"]);
+}
