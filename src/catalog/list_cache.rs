@@ -18,6 +18,9 @@ use crate::{
     report::{Board, Problem, Reason},
 };
 
+/// Time for a follower to hear of a change of policy.
+const FOLLOWER_LAG: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 struct State {
     list: Option<ServiceList>,
@@ -182,11 +185,19 @@ impl ListCache {
     pub async fn explain_absence(&self, names: &[CompactString]) -> Result<HashMap<CompactString, Absence>, Error> {
         let rights: Vec<_> =
             names.iter().map(|name| Right { resource: "service", segment: name.to_string(), access: "read" }).collect();
-        let allowed = self.consul.authorize(self.datacenter().as_deref(), &rights).await?;
+        let mut allowed = self.consul.authorize(self.datacenter().as_deref(), &rights).await?;
         if allowed.as_ref().is_some_and(|allowed| !allowed.contains(&true)) {
             return Ok(names.iter().map(|name| (name.clone(), Absence::Hidden)).collect());
         }
         let fresh = self.read(None).await?;
+        if let Some(allowed) = allowed.as_mut().filter(|_| fresh.filtered) {
+            // Something is hidden, and behind a load balancer only one server was asked, which may have lagged.
+            sleep(FOLLOWER_LAG).await;
+            let still = self.consul.authorize(self.datacenter().as_deref(), &rights).await?.unwrap_or_default();
+            for (place, allowed) in allowed.iter_mut().enumerate() {
+                *allowed &= still.get(place) == Some(&true);
+            }
+        }
         let allowed =
             allowed.unwrap_or_else(|| vec![fresh.value.contains_key("consul") && !fresh.filtered; names.len()]);
         let verdict = |(name, allowed): (&CompactString, bool)| match fresh.value.contains_key(&name.to_lowercase()) {

@@ -41,23 +41,29 @@ struct Identity {
 
 impl Consul {
     /// One answer for each right, or `None` if the servers lack this internal route.
+    ///
+    /// It has no consistent mode, and a follower that lags still grants what was withdrawn. So all have to agree.
     pub async fn authorize(&self, datacenter: Option<&str>, rights: &[Right]) -> Result<Option<Vec<bool>>, Error> {
         let (namespace, partition) = (self.config.namespace.as_deref(), self.config.partition.as_deref());
-        let mut answers = Vec::new();
-        for chunk in rights.chunks(RIGHTS_PER_CALL) {
-            let questions: Vec<_> = chunk.iter().map(|right| Question { right, namespace, partition }).collect();
+        let mut answers = vec![true; rights.len()];
+        for (rights, answers) in rights.chunks(RIGHTS_PER_CALL).zip(answers.chunks_mut(RIGHTS_PER_CALL)) {
+            let questions: Vec<_> = rights.iter().map(|right| Question { right, namespace, partition }).collect();
             let path = with_query("/v1/internal/acl/authorize", &[("dc", datacenter)]);
-            let reply = self.servers.call(Request::new(Method::POST, path, Kind::Read).with_json(&questions)?).await?;
-            match reply.status {
-                StatusCode::UNAUTHORIZED if reply.text().contains("ACL support disabled") => {
-                    return Ok(Some(vec![true; rights.len()]));
+            for reply in
+                self.servers.call_each(Request::new(Method::POST, path, Kind::Read).with_json(&questions)?).await?
+            {
+                let verdicts: Vec<Verdict> = match reply.status {
+                    StatusCode::UNAUTHORIZED if reply.text().contains("ACL support disabled") => continue,
+                    StatusCode::NOT_FOUND => return Ok(None),
+                    _ => reply.json()?,
+                };
+                if verdicts.len() != answers.len() {
+                    return Err(Error::Unreadable("it answers other questions than were asked".into()));
                 }
-                StatusCode::NOT_FOUND => return Ok(None),
-                _ => answers.extend(reply.json::<Vec<Verdict>>()?.iter().map(|verdict| verdict.allow)),
+                for (answer, verdict) in answers.iter_mut().zip(verdicts) {
+                    *answer &= verdict.allow;
+                }
             }
-        }
-        if answers.len() != rights.len() {
-            return Err(Error::Unreadable("it answers other questions than were asked".into()));
         }
         Ok(Some(answers))
     }

@@ -30,7 +30,12 @@ pub fn balanced(pool: &Arc<Pool>, api_timeout: Duration) -> Http {
 }
 
 async fn attempt(pool: Arc<Pool>, request: Request, api_timeout: Duration) -> Result<Reply, Error> {
-    let server = pool.pick().await?;
+    let server = match request.server {
+        Some(address) => {
+            pool.healthy().into_iter().find(|server| server.endpoint.address == address).ok_or(Error::Interrupted)?
+        }
+        None => pool.pick().await?,
+    };
     let mut upheaval = pool.upheaval.subscribe();
     let held = match request.kind {
         Kind::Blocking(wait) => wait + wait / 16,
@@ -77,7 +82,7 @@ impl Policy<Request, Reply, Error> for MoveOn {
             return None;
         }
         self.attempts += 1;
-        let another = self.pool.servers().iter().any(|(_, server)| server.is_healthy() && !server.is_resting());
+        let another = request.server.is_none() && self.pool.healthy().iter().any(|server| !server.is_resting());
         Some(sleep(if another { Duration::ZERO } else { self.backoff.get_or_insert_with(Backoff::brisk).fail() }))
     }
 

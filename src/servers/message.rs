@@ -1,6 +1,6 @@
 //! What goes through the service: requests, replies and errors.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode};
@@ -66,11 +66,13 @@ pub struct Request {
     pub body: Bytes,
     pub kind: Kind,
     pub(super) token: Option<Token>,
+    /// The one server that may answer, where it matters which does.
+    pub(super) server: Option<SocketAddr>,
 }
 
 impl Request {
     pub fn new(method: Method, path_and_query: impl Into<String>, kind: Kind) -> Self {
-        Self { method, path_and_query: path_and_query.into(), body: Bytes::new(), kind, token: None }
+        Self { method, path_and_query: path_and_query.into(), body: Bytes::new(), kind, token: None, server: None }
     }
 
     pub fn get(path_and_query: impl Into<String>) -> Self {

@@ -20,6 +20,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use credentials::Credentials;
 pub use credentials::CredentialsConfig;
 use discovery::source::Source;
+use futures::future::try_join_all;
 pub use login::LoginConfig;
 pub use message::{Error, Kind, Reply, Request, Token, with_query};
 use pool::{Origin, Pool};
@@ -110,6 +111,15 @@ impl Servers {
 
     pub async fn call(&self, request: Request) -> Result<Reply, Error> {
         self.service.clone().oneshot(request).await
+    }
+
+    /// At least one reply: one from each healthy server, for a question that each answers from its own copy.
+    pub async fn call_each(&self, request: Request) -> Result<Vec<Reply>, Error> {
+        self.pool.pick().await?;
+        let pinned =
+            |server: &Arc<server::Server>| Request { server: Some(server.endpoint.address), ..request.clone() };
+        let replies = try_join_all(self.pool.healthy().iter().map(|server| self.call(pinned(server)))).await?;
+        if replies.is_empty() { Err(Error::Interrupted) } else { Ok(replies) }
     }
 
     /// The pause after a failed call: until a server is back, or else the next delay.

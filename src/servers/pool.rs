@@ -104,6 +104,10 @@ impl Pool {
         self.members.lock().servers.values().cloned().collect()
     }
 
+    pub fn healthy(&self) -> Vec<Arc<Server>> {
+        self.servers().into_iter().map(|(_, server)| server).filter(|server| server.is_healthy()).collect()
+    }
+
     pub fn has_healthy(&self) -> bool {
         self.members.lock().servers.values().any(|(_, server)| server.is_healthy())
     }
@@ -131,8 +135,7 @@ impl Pool {
     /// Takes the healthy servers in turn, passing over those that have just turned a request away.
     pub async fn pick(&self) -> Result<Arc<Server>, Error> {
         self.settled().await;
-        let mut healthy: Vec<_> = self.servers().into_iter().map(|(_, server)| server).collect();
-        healthy.retain(|server| server.is_healthy());
+        let mut healthy = self.healthy();
         if healthy.iter().any(|server| !server.is_resting()) {
             healthy.retain(|server| !server.is_resting());
         }

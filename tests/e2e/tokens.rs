@@ -74,3 +74,22 @@ fn a_redirect_is_not_followed() {
     eventually("every redirect has been sent", || proxy.is_spent());
     assert_eq!(elsewhere.requests().len(), 0);
 }
+
+#[test]
+fn a_follower_that_still_grants_withdrawn_rights_removes_no_import() {
+    let scene = Scene::with_acl();
+    scene.consul.register("db");
+    let token = scene.consul.token(r#"service_prefix "" { policy = "read" }"#);
+    let (current, lagging) = (FaultyProxy::before(&scene.consul), FaultyProxy::before(&scene.consul));
+    let addresses = format!("127.0.0.1:{},127.0.0.1:{}", current.port, lagging.port);
+    let flags = ["-to-consul=false", "-skip-server-watch", "-import-deny=consul", "-consul-write-interval=1s"];
+    let daemon = scene.product().addresses(addresses).token(&token.secret).flags(&flags).start_ready();
+    scene.expect_imports(&["db"]);
+    let before = scene.versions();
+
+    lagging.inject("/v1/internal/acl/authorize", 4, Fault::Status(200, r#"[{"Allow": true}]"#));
+    scene.consul.set_rules(&token, r#"key "unrelated" { policy = "read" }"#);
+    eventually("the follower has been asked again and again", || lagging.is_spent() || scene.imports().is_empty());
+    scene.assert_untouched(&before);
+    daemon.wait_for_problem("hidden", "db");
+}
