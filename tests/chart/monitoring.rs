@@ -47,12 +47,15 @@ fn rules_and_dashboard_read_the_metrics_that_the_pods_serve() {
     }
     eventually_eq("the alerts while all is well", || prometheus.alerts(), [""; 0]);
 
+    // Other tests change this cluster too, so a write may be under way when Consul goes.
+    let outage_alerts =
+        || prometheus.alerts().into_iter().filter(|name| name != "CatalogSyncWriteErrors").collect::<Vec<_>>();
     drop(consul);
-    eventually_eq("the alerts without Consul", || prometheus.alerts(), ["CatalogSyncNotReady"]);
+    eventually_eq("the alerts without Consul", outage_alerts, ["CatalogSyncNotReady"]);
 
     release.run(release.helm(&["uninstall", Release::NAME]));
     release.wait_for_rollout();
-    eventually_eq("the alerts without pods", || prometheus.alerts(), ["CatalogSyncNoLeader"]);
+    eventually_eq("the alerts without pods", outage_alerts, ["CatalogSyncNoLeader"]);
 }
 
 /// Stands in for one of the Prometheus Operator's definitions.
