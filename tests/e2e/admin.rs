@@ -1,5 +1,7 @@
 //! Metrics, the status page and Events.
 
+use std::net::TcpStream;
+
 use lab::manifest::Manifest;
 use lab::{Daemon, consistently, eventually, eventually_eq, items, text};
 use serde_json::json;
@@ -112,4 +114,17 @@ fn a_service_that_cannot_go_out_as_written_gets_one_event() {
     assert_mentions(text(&first[0]["note"]), &["app.version"]);
     scene.set_pods("web", &[("198.18.0.2", true)]);
     consistently(A_WHILE, "there is no second Event", || events() == first);
+}
+
+#[test]
+fn the_admin_port_refuses_a_huge_request_and_outlasts_idle_clients() {
+    let scene = Scene::new();
+    let daemon = scene.start(&[]);
+    let with_padding = |bytes| daemon.admin.with_header("x-padding", &"a".repeat(bytes)).status("/livez");
+    assert_eq!(with_padding(30_000), Some(200));
+    assert_ne!(with_padding(70_000), Some(200));
+
+    let address = daemon.admin.base().trim_start_matches("http://");
+    let _idle: Vec<_> = (0..300).map(|_| TcpStream::connect(address).unwrap()).collect();
+    eventually("a probe gets through", || daemon.admin.status("/livez") == Some(200));
 }
