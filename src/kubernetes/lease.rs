@@ -6,7 +6,11 @@ use std::{mem, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::StatusCode;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
 use kube::{Api, Client, api::PostParams, runtime::watcher};
 use tokio::{
     sync::watch,
@@ -49,6 +53,8 @@ pub struct LeaseConfig {
 /// Another's hold on the Lease, and when it was last seen to be renewed.
 struct Observed {
     holder: String,
+    /// Only a change of the spec is a renewal. Anybody may write a label or an annotation.
+    spec: Option<LeaseSpec>,
     version: Option<String>,
     lapses: Instant,
 }
@@ -234,27 +240,26 @@ impl Election {
 
     /// If another replica may still be writing, returns when that lapses.
     fn observe(&mut self, lease: Option<&Lease>) -> Option<Instant> {
-        let (other, version, seconds) = match lease {
-            Some(lease) => {
-                let seconds = lease.spec.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
-                (
-                    holder(lease).filter(|holder| *holder != self.identity)?.to_owned(),
-                    lease.metadata.resource_version.clone(),
-                    seconds,
-                )
-            }
-            // Its holder doesn't know yet that it was deleted.
-            None => (self.observed.as_ref()?.holder.clone(), None, None),
+        let other = match lease {
+            Some(lease) => holder(lease).filter(|holder| *holder != self.identity)?.to_owned(),
+            // The holder doesn't know yet that the Lease was deleted.
+            None => self.observed.as_ref()?.holder.clone(),
         };
-        if self.observed.as_ref().is_none_or(|seen| seen.version != version) {
-            let lapses = Instant::now() + seconds.map_or(self.config.duration, Duration::from_secs).mul_f64(TAKE_AFTER);
-            self.observed = Some(Observed { holder: other.clone(), version, lapses });
-        }
+        let spec = lease.and_then(|lease| lease.spec.clone());
+        let lapses = match &self.observed {
+            Some(seen) if seen.spec == spec => seen.lapses,
+            _ => {
+                let seconds = spec.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
+                Instant::now() + seconds.map_or(self.config.duration, Duration::from_secs).mul_f64(TAKE_AFTER)
+            }
+        };
+        let version = lease.and_then(|lease| lease.metadata.resource_version.clone());
+        self.observed = Some(Observed { holder: other.clone(), spec, version, lapses });
         let standby = Role::Standby { holder: other.clone() };
         if self.role.send_replace(standby.clone()) != standby {
             info!("standing by; {} leads", display::printable(&other));
         }
-        self.observed.as_ref().map(|seen| seen.lapses).filter(|lapses| Instant::now() < *lapses)
+        (Instant::now() < lapses).then_some(lapses)
     }
 
     fn claim(&self, lease: Option<Lease>) -> Lease {

@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     fakes::{FakeKubernetes, Harness, settle},
-    fixtures::{service, settings, slice},
+    fixtures::{merged, service, settings, slice},
     kubernetes::{Election, Leadership, Role},
     status::Status,
 };
@@ -62,6 +62,23 @@ async fn a_standby_takes_over_within_the_duration_from_one_that_crashed() {
     first.task.abort();
     let took = second.time_until_leading().await;
     assert!((10 * SECOND..15 * SECOND).contains(&took) && !first.leads(), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_label_on_the_lease_is_no_renewal_and_unseats_no_leader() {
+    let (kubernetes, first, second) = leader_and_standby().await;
+    let label_for = async |seconds: u32| {
+        for second in 0..seconds {
+            let label = json!({"kind": "Lease", "metadata": {"labels": {"scanned": second.to_string()}}});
+            kubernetes.put(&merged(kubernetes.list("leases").remove(0), label));
+            sleep(SECOND).await;
+        }
+    };
+    label_for(60).await;
+    assert!(matches!(first.leadership.role(), Role::Leading { term: 1, .. }));
+    first.task.abort();
+    label_for(15).await;
+    assert!(second.leads());
 }
 
 #[tokio::test(start_paused = true)]
