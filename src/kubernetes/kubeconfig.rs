@@ -8,7 +8,7 @@ use std::{
 use http::Uri;
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use crate::{input, status::Diagnosis};
@@ -86,10 +86,35 @@ fn read(file: &Path) -> Result<Kubeconfig, Diagnosis> {
     let is_plain = file.is_file() && !text.contains(char::REPLACEMENT_CHARACTER);
     let config = if is_plain { Kubeconfig::read_from(file) } else { Kubeconfig::from_yaml(&text) };
     // The parser's own message can quote the file, and with it a key.
-    config.map_err(|_| unusable(file, "it is not a kubeconfig in YAML or JSON"))
+    config.map_err(|error| {
+        let location = if let KubeconfigError::Parse(error) = error { error.location() } else { None };
+        let place = location.map(|at| format!(" (line {}, column {})", at.line(), at.column())).unwrap_or_default();
+        unusable(file, &format!("it is not a kubeconfig in YAML or JSON{place}"))
+    })
 }
 
 fn unusable(file: &Path, why: &str) -> Diagnosis {
     Diagnosis::new(format!("the kubeconfig {} is unusable: {why}", file.display()))
         .with_fix("check it with `kubectl --kubeconfig`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_syntax_error_names_its_line_and_quotes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        for (content, line) in [
+            ("kind: Config\nusers:\n- name: me\n  user:\n    token: hunter2: more\n", 5),
+            ("\u{feff}\r\n\r\nkind: Config\r\nusers: hunter2\r\n", 4),
+            ("{\"kind\": \"Config\",\n \"users\": [\"hunter2\"}\n", 2),
+        ] {
+            let file = folder.path().join("config");
+            std::fs::write(&file, content).unwrap();
+            let message = read(&file).unwrap_err().to_string();
+            assert!(message.contains(&format!("(line {line}, ")), "{message}");
+            assert!(!message.contains("hunter2"), "{message}");
+        }
+    }
 }
