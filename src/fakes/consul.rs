@@ -58,6 +58,8 @@ pub struct State {
     pub internal_status: Option<u16>,
     /// The answer to everything under `/v1/health/service`.
     pub health_status: Option<u16>,
+    /// Each transaction takes this much longer.
+    pub write_delay: Duration,
     /// The next transaction is applied, but not answered.
     pub loses_next_reply: bool,
     /// As behind a proxy that drops them.
@@ -163,7 +165,8 @@ impl FakeConsul {
             };
             timeout(wait, self.changed.subscribe().wait_for(moved)).await.ok();
         } else if path == "/v1/txn" {
-            sleep(WRITE_TIME).await;
+            let delay = self.state().write_delay;
+            sleep(WRITE_TIME + delay).await;
         }
         let fault = self.state().faults.get(&server).copied();
         let (status, body) = match fault {

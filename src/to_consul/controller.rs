@@ -220,6 +220,8 @@ impl Controller<'_> {
         }
     }
 
+    /// Nothing may be awaited on the way to `plan_a_while`. The watches would change the cluster meanwhile, and a name
+    /// that the index doesn't have yet would look as if its Service were gone. So each earlier call ends the pass.
     async fn pass(&mut self, stop: &CancellationToken) -> Result<Pass, Error> {
         self.recorder.tick(self.queue.pending() + self.batcher.len());
         if !self.outdated.is_empty() {
@@ -228,12 +230,12 @@ impl Controller<'_> {
             self.outdated.clear();
             return Ok(Pass::Busy);
         }
-        match self.node_keeper.permission(&self.writer, stop).await {
-            Ok(Permission::Granted) => {}
-            Ok(Permission::Denied) => return Ok(Pass::Idle),
-            undecided => {
-                self.outdated.insert(Shard::BASE);
-                return undecided.map(|_| Pass::Busy);
+        match self.node_keeper.permission() {
+            Permission::Granted => {}
+            Permission::Denied => return Ok(Pass::Idle),
+            Permission::Unclaimed(step) => {
+                self.node_keeper.claim(*step, &self.writer, &mut self.outdated, stop).await?;
+                return Ok(Pass::Busy);
             }
         }
         let (transactions, limits) =

@@ -1,6 +1,6 @@
 //! Looks after the Consul nodes themselves, between the controller's writes of instances.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -9,11 +9,11 @@ use super::{
     apply::{StepResult, Writer},
     claim::claim,
     config::Rules,
-    node_plan::{node_conditions, remark_shards, surplus_shards},
+    node_plan::{NodeStep, node_conditions, remark_shards, surplus_shards},
 };
 use crate::{
     backoff::Backoff,
-    catalog::NodeCache,
+    catalog::{NodeCache, Shard},
     consul::Error,
     status::{Condition, Diagnosis, ReadinessGate, Reason, Reporter, Status, Subject},
 };
@@ -22,8 +22,8 @@ pub enum Permission {
     Granted,
     /// Another owner has the claim.
     Denied,
-    /// The node has to be read before this can be told.
-    Undecided,
+    /// The base node has to be written first.
+    Unclaimed(Box<NodeStep>),
 }
 
 /// Holds the claim, and tidies up shards. The controller owns it.
@@ -61,30 +61,43 @@ impl<'a> NodeKeeper<'a> {
         self.needs_tidying = true;
     }
 
-    /// Whether instances may be written. Claims the base node if that is due.
-    pub async fn permission(&mut self, writer: &Writer<'_>, stop: &CancellationToken) -> Result<Permission, Error> {
+    /// Whether instances may be written.
+    pub fn permission(&mut self) -> Permission {
         if self.claim_holds {
-            return Ok(Permission::Granted);
+            return Permission::Granted;
         }
-        let due = claim(&self.nodes.store(), self.rules, self.owner);
-        let result = match due {
-            Ok(None) => StepResult::Written,
-            Ok(Some(step)) => writer.write_node(step).await?,
-            Err(foreign) => {
-                self.claim_gate.fail(*foreign);
-                return Ok(Permission::Denied);
-            }
-        };
-        let why = match result {
-            StepResult::Written => {
+        match claim(&self.nodes.store(), self.rules, self.owner) {
+            Ok(None) => {
                 self.claim_holds = true;
                 self.claim_backoff.reset();
                 self.claim_gate.pass();
-                return Ok(Permission::Granted);
+                Permission::Granted
             }
+            Ok(Some(step)) => Permission::Unclaimed(step.into()),
+            Err(foreign) => {
+                self.claim_gate.fail(*foreign);
+                Permission::Denied
+            }
+        }
+    }
+
+    /// Sends the write that `permission` asked for. If that fails, `outdated` gets the base node.
+    pub async fn claim(
+        &mut self,
+        step: NodeStep,
+        writer: &Writer<'_>,
+        outdated: &mut BTreeSet<Shard>,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
+        let result = writer.write_node(step).await;
+        if result != Ok(StepResult::Written) {
+            outdated.insert(Shard::BASE);
+        }
+        let why = match result? {
+            StepResult::Written => return Ok(()),
             StepResult::Refused(why) => why,
             StepResult::Stale | StepResult::Unwritten => {
-                Diagnosis::new("it changes whenever it is about to be claimed")
+                Diagnosis::new("it can't be claimed, since another writer keeps changing it")
             }
         };
         let pause = self.claim_backoff.fail();
@@ -92,7 +105,7 @@ impl<'a> NodeKeeper<'a> {
             self.claim_gate.fail(Condition::new(Subject::ConsulNode(self.rules.node.0.clone()), Reason::Refused, why));
             stop.run_until_cancelled(sleep(pause)).await;
         }
-        Ok(Permission::Undecided)
+        Ok(())
     }
 
     /// For when nothing else is left to write.

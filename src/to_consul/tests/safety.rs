@@ -70,6 +70,20 @@ async fn nothing_is_removed_until_every_watch_has_listed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_that_arrives_while_the_first_claim_is_written_removes_nothing() {
+    let mut sync = Harness::with(&[], &[web(&[]), pods()]).await;
+    let before = sync.instances();
+    sync.consul.state().write_delay = Duration::from_secs(10);
+    sync.kubernetes.fail("/services", 500);
+    sync.start(&["-owner-id=east"]);
+    sleep(Duration::from_secs(1)).await;
+    sync.kubernetes.recover();
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!(sync.consul.state().catalog.nodes()[0]["Meta"]["catalog-sync-owner-k8s"], "east");
+    assert_eq!(sync.instances(), before);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_forbidden_namespace_blinds_only_itself() {
     let flags = ["-allow-k8s-namespace=shop", "-allow-k8s-namespace=blog", "-to-k8s=false"];
     let blog = [service("blog/news", &[], json!({})), slice("blog/news.a", &["10.0.1.1"])];
