@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     budget::ReadBudget, config::Config, health::HealthCache, list_cache::ListCache, node_cache::NodeCache,
-    node_client::NodeClient, outage::Outage, shards::SOURCE_META, silence::Presence,
+    node_client::NodeClient, node_rights::NodeRights, outage::Outage, shards::SOURCE_META, silence::Presence,
 };
 use crate::{
     consul::{Consul, Error, Instance, Namespace, Node, Right, ServiceEntry, Spelling, TxnLimits},
@@ -16,6 +16,7 @@ use crate::{
 pub struct Catalog {
     pub nodes: NodeCache,
     pub list: ListCache,
+    pub node_rights: NodeRights,
     pub presence: Presence,
     consul: Consul,
     status: Status,
@@ -27,6 +28,7 @@ impl Catalog {
         Self {
             nodes: NodeCache::new(NodeClient::new(consul, config), budget.clone(), status),
             list: ListCache::new(consul, &config.tag, config.datacenter.clone(), budget, status),
+            node_rights: NodeRights::new(consul, status),
             presence: Presence::default(),
             consul: consul.clone(),
             status: status.clone(),

@@ -13,7 +13,7 @@ use super::{
     outage::Outage,
 };
 use crate::{
-    consul::{Answer, Consul, Error, Right, ServiceList, Spelling},
+    consul::{Answer, Consul, Error, FilterHeader, Member, ServiceList, ServiceRef, Spelling},
     status::Status,
     subscription::{Publisher, Subscription},
 };
@@ -98,7 +98,7 @@ impl ListCache {
     /// Reads the list afresh.
     pub async fn load(&self) -> Result<(), Error> {
         let replies = self.state.lock().replies;
-        let datacenter = self.datacenter.choose(&self.consul).await?;
+        let datacenter = self.datacenter().await?;
         let names = self.read_afresh(datacenter.remote()).await?.value;
         // A reply to the watch in the meantime may be the newer one, and the watch wouldn't repeat it.
         if self.state.lock().replies == replies {
@@ -123,7 +123,7 @@ impl ListCache {
             }
             let sent = Instant::now();
             let read = async {
-                let datacenter = self.datacenter.choose(&self.consul).await.inspect_err(|_| cursor.reset())?;
+                let datacenter = self.datacenter().await.inspect_err(|_| cursor.reset())?;
                 if mem::replace(&mut watched, datacenter) != watched {
                     cursor.reset();
                 }
@@ -144,14 +144,19 @@ impl ListCache {
         }
     }
 
+    /// The datacenter whose list is read.
+    pub async fn datacenter(&self) -> Result<Datacenter, Error> {
+        self.datacenter.choose(&self.consul).await
+    }
+
     /// For each name, whether the token may read it. `None` if the servers can't be asked.
     pub async fn may_read(
         &self,
         datacenter: Option<&str>,
         names: &[CompactString],
     ) -> Result<Option<Vec<bool>>, Error> {
-        let right = |name: &CompactString| Right::new("service", name, "read").in_namespace(self.consul.namespace());
-        self.consul.authorize(datacenter, &names.iter().map(right).collect::<Vec<_>>()).await
+        let rights: Vec<_> = names.iter().map(|name| self.consul.right_to_import("service", name)).collect();
+        self.consul.authorize(datacenter, &rights).await
     }
 
     /// A list that is no older than this call. The cache is left to its watch.
@@ -159,8 +164,13 @@ impl ListCache {
         self.consul.service_list(datacenter, None).await
     }
 
-    /// Whether a list is known to hide nothing, for servers that can't be asked about single names.
-    pub async fn is_whole(&self, list: &Answer<ServiceList>) -> Result<bool, Error> {
-        Ok(!list.filtered && self.consul.marks_filtered_replies().await?)
+    /// The instances of one name. Unlike the list, this is marked as filtered only if ACLs hide some of that name.
+    pub async fn read_name(&self, datacenter: Option<&str>, name: &str) -> Result<Answer<Box<[Member]>>, Error> {
+        let service = ServiceRef { datacenter: datacenter.map(Into::into), name: name.to_lowercase().into() };
+        self.consul.members(&service, None).await
+    }
+
+    pub async fn filter_header(&self, datacenter: Option<&str>) -> Result<FilterHeader, Error> {
+        self.consul.filter_header(datacenter).await
     }
 }

@@ -4,9 +4,11 @@ use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::client::{Consul, Tenancy};
-use crate::servers::{Error, Kind, Request, with_query};
+use crate::servers::{Error, Kind, Reply, Request, with_query};
 
 const RIGHTS_PER_CALL: usize = 64;
+const ANONYMOUS_ACCESSOR: &str = "00000000-0000-0000-0000-000000000002";
+pub(super) const TOKEN_SELF: &str = "/v1/acl/token/self";
 /// The fix for a token that lacks a right.
 pub const SEE_POLICY: &str = "`catalog-sync doctor` prints the ACL policy that the token needs";
 /// Only a rule for every name covers it, so it stands for any service, node or namespace.
@@ -49,11 +51,26 @@ struct Verdict {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Identity {
+pub struct Identity {
+    /// It is no secret.
     #[serde(rename = "AccessorID", default)]
-    accessor: String,
+    pub accessor: String,
+    /// A local token counts only in its own datacenter, and is anonymous in any other.
+    #[serde(rename = "Local", default)]
+    pub is_local: bool,
     partition: Option<String>,
     namespace: Option<String>,
+}
+
+impl Identity {
+    /// For a reply of `TOKEN_SELF`. `None` when ACLs are off.
+    pub(super) fn decode(reply: &Reply) -> Result<Option<Self>, Error> {
+        if reply.status == StatusCode::UNAUTHORIZED { Ok(None) } else { reply.json().map(Some) }
+    }
+
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.accessor == ANONYMOUS_ACCESSOR
+    }
 }
 
 impl Consul {
@@ -89,12 +106,17 @@ impl Consul {
         Ok(Some(answers))
     }
 
+    /// The right to read this service or node, in the namespace that imports come from.
+    pub fn right_to_import(&self, resource: &'static str, name: &str) -> Right {
+        Right::new(resource, name, "read").in_namespace(self.namespace())
+    }
+
     /// Learns the token's partition and namespace, which stand in for flags that are not given.
     pub(super) async fn read_token_tenancy(&self) -> Result<(), Error> {
         if self.token_tenancy.get().is_some() || !self.servers.has_token() {
             return Ok(());
         }
-        let tenancy = match self.servers.call(Request::get("/v1/acl/token/self")).await?.json::<Identity>() {
+        let tenancy = match self.servers.call(Request::get(TOKEN_SELF)).await?.json::<Identity>() {
             Ok(Identity { partition, namespace, .. }) => {
                 let [partition, namespace] =
                     [partition, namespace].map(|name| name.filter(|name| !["", "default"].contains(&name.as_str())));
@@ -108,12 +130,8 @@ impl Consul {
         Ok(())
     }
 
-    /// The token's accessor ID, which is no secret, or `None` when ACLs are off.
-    pub async fn token_accessor(&self) -> Result<Option<String>, Error> {
-        let reply = self.servers.call(Request::get("/v1/acl/token/self")).await?;
-        if reply.status == StatusCode::UNAUTHORIZED {
-            return Ok(None);
-        }
-        Ok(Some(reply.json::<Identity>()?.accessor))
+    /// `None` when ACLs are off.
+    pub async fn token_identity(&self) -> Result<Option<Identity>, Error> {
+        Identity::decode(&self.servers.call(Request::get(TOKEN_SELF)).await?)
     }
 }

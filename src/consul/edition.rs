@@ -11,18 +11,17 @@ use super::{
     model::Namespace,
 };
 use crate::{
-    backoff::Retry,
-    servers::{Error, Kind, Request},
+    servers::{Error, Kind, Reply, Request, with_query},
     status::Diagnosis,
 };
 
 /// Major and minor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Version(u32, u32);
+pub(super) struct Version(u32, u32);
 
 impl Version {
     const PARTITIONS: Self = Self(1, 11);
-    const FILTERED_HEADER: Self = Self(1, 11);
+    pub const FILTERED_HEADER: Self = Self(1, 11);
     const PORTS: Self = Self(1, 22);
 
     fn parse(text: &str) -> Option<Self> {
@@ -76,20 +75,6 @@ impl Consul {
         Ok(None)
     }
 
-    /// Whether a reply that is not marked as filtered really is whole. Older servers mark none, and no server marks
-    /// one for a request without a token.
-    pub async fn marks_filtered_replies(&self) -> Result<bool, Error> {
-        if self.servers.has_token() && self.oldest_version().await? >= Some(Version::FILTERED_HEADER) {
-            return Ok(true);
-        }
-        match self.token_accessor().await {
-            // ACLs are off.
-            Ok(None) => Ok(true),
-            Err(error) if error.retry() == Retry::MayHelp => Err(error),
-            Ok(Some(_)) | Err(_) => Ok(false),
-        }
-    }
-
     async fn refuses(&self, namespace: Option<&str>) -> Result<bool, Error> {
         let path = self.path("/v1/catalog/node-services/catalog-sync-none", &[("ns", namespace)]);
         let reply = self.servers.call(Request::get(path)).await?;
@@ -97,13 +82,27 @@ impl Consul {
     }
 
     async fn oldest_version(&self) -> Result<Option<Version>, Error> {
-        let servers: Vec<ServerEntry> =
-            self.servers.call(Request::get("/v1/catalog/service/consul?consistent")).await?.json()?;
+        self.oldest_among(&self.server_entries(None).await?, None).await
+    }
+
+    /// The instances of the service `consul`.
+    pub(super) async fn server_entries(&self, datacenter: Option<&str>) -> Result<Reply, Error> {
+        let path = with_query("/v1/catalog/service/consul", &[("consistent", Some("")), ("dc", datacenter)]);
+        self.servers.call(Request::get(path)).await
+    }
+
+    /// `servers` is that datacenter's reply to `server_entries`.
+    pub(super) async fn oldest_among(
+        &self,
+        servers: &Reply,
+        datacenter: Option<&str>,
+    ) -> Result<Option<Version>, Error> {
+        let servers: Vec<ServerEntry> = servers.json()?;
         let listed = servers.iter().filter_map(|server| Version::parse(server.meta.as_ref()?.get("version")?)).min();
-        if listed.is_some() {
+        if listed.is_some() || datacenter.is_some() {
             return Ok(listed);
         }
-        // The token may not see them, so the one that answers has to speak for all.
+        // The token may not see the servers, so the one that answers has to speak for all.
         let reply = self.servers.call(Request::get("/v1/agent/version")).await?;
         Ok(reply.json::<AgentVersion>().ok().and_then(|agent| Version::parse(&agent.version)))
     }

@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod edition;
+mod filter_header;
 mod health;
 mod kv;
 mod meta;
@@ -15,6 +16,7 @@ mod writes;
 
 pub use access::{ANY_NAME, Right, SEE_POLICY};
 pub use client::{Config, Consul};
+pub use filter_header::{FilterHeader, Marking};
 pub use health::{CriticalChecks, Member, ServiceRef, Table};
 pub use kv::{KeyEntry, KeyOp};
 pub use meta::Meta;

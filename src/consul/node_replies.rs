@@ -177,8 +177,14 @@ pub fn decode_in_pieces(body: &[u8], size: usize) -> (Result<NodeServices, Error
                 reader.take(&mut rest);
             }
         }
-        let reply =
-            Reply { status: http::StatusCode::OK, index: Some(1), filtered: false, is_http2: false, body: rest.into() };
+        let reply = Reply {
+            status: http::StatusCode::OK,
+            index: Some(1),
+            filtered: false,
+            token: None,
+            is_http2: false,
+            body: rest.into(),
+        };
         Ok(reader.finish(&reply)?.0)
     }
     (decode::<Instances>(body, size), decode::<Checks>(body, size))

@@ -1,16 +1,17 @@
 //! Reads of the catalog. They are `?consistent`: a leader that replays its log answers others from a partial catalog.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
+use compact_str::CompactString;
 use http::Method;
 
 use super::{
     client::{Consul, segment},
     model::{Check, Instance, Node, ServiceName},
     node_replies::{Cached, Checks, Entries, Instances, NodeChecks, NodeReader, NodeServices},
-    replies::{HealthEntry, ServiceEntry, ServiceList, decode_health, decode_list},
+    replies::{HealthEntry, ServiceEntry, ServiceList, decode_health, decode_list, decode_node_names},
 };
-use crate::servers::{Error, Kind, Reply, Request};
+use crate::servers::{Error, Kind, Reply, Request, Token};
 
 /// Larger replies are decoded on another thread, so that they don't hold up a small change.
 const DECODE_ASIDE_BYTES: usize = 64 << 10;
@@ -28,6 +29,15 @@ pub struct Answer<T> {
     pub bytes: usize,
     /// Consul says that ACLs hid part of it.
     pub filtered: bool,
+    /// The token that it answers.
+    pub token: Option<Token>,
+}
+
+impl<T> Answer<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Answer<U> {
+        let Self { value, index, bytes, filtered, token } = self;
+        Answer { value: convert(value), index, bytes, filtered, token }
+    }
 }
 
 /// As code points, text can't be read as part of a pattern or of a filter.
@@ -55,9 +65,10 @@ impl Consul {
     ) -> Result<Answer<E::Whole>, Error> {
         let request = self.read_request(path, &[("ns", self.export_namespaces()), ("filter", filter)], blocking);
         let reader = NodeReader::<E>::new(cached);
-        let Answer { value: (value, taken), index, bytes, filtered } =
-            self.answer(request.with_reader(reader.clone()), move |reply| reader.finish(reply)).await?;
-        Ok(Answer { value, index, bytes: bytes + taken, filtered })
+        let mut answer = self.answer(request.with_reader(reader.clone()), move |reply| reader.finish(reply)).await?;
+        let (_, taken) = answer.value;
+        answer.bytes += taken;
+        Ok(answer.map(|(whole, _)| whole))
     }
 
     fn read_request(&self, path: &str, parameters: &[(&str, Option<&str>)], blocking: Option<Blocking>) -> Request {
@@ -74,7 +85,7 @@ impl Consul {
         decode: impl FnOnce(&Reply) -> Result<T, Error> + Send + 'static,
     ) -> Result<Answer<T>, Error> {
         let reply = self.servers.call(request).await?;
-        let (index, bytes, filtered) = (reply.index, reply.body.len(), reply.filtered);
+        let (index, bytes, filtered, token) = (reply.index, reply.body.len(), reply.filtered, reply.token.clone());
         // A proxy's `{}` must not pass for an empty catalog.
         if index.is_none() && reply.status.is_success() {
             return Err(Error::Unreadable("it has no X-Consul-Index header".into()));
@@ -84,7 +95,7 @@ impl Consul {
         } else {
             tokio::task::spawn_blocking(move || decode(&reply)).await.map_err(|_| Error::Interrupted)??
         };
-        Ok(Answer { value, index: index.unwrap_or_default(), bytes, filtered })
+        Ok(Answer { value, index: index.unwrap_or_default(), bytes, filtered, token })
     }
 
     pub(super) fn export_namespaces(&self) -> Option<&str> {
@@ -134,6 +145,15 @@ impl Consul {
     pub async fn service_health(&self, name: &ServiceName) -> Result<Answer<Vec<HealthEntry>>, Error> {
         let path = format!("/v1/health/service/{}", segment(&name.name));
         self.read(&path, &[("ns", self.on_wire(&name.namespace))], None, decode_health).await
+    }
+
+    /// Every node that the token may read.
+    pub async fn node_names(
+        &self,
+        datacenter: Option<&str>,
+        blocking: Option<Blocking>,
+    ) -> Result<Answer<BTreeSet<CompactString>>, Error> {
+        self.read("/v1/catalog/nodes", &[("dc", datacenter)], blocking, decode_node_names).await
     }
 
     /// The nodes whose names start so, in any letter case, without their instances.

@@ -1,6 +1,10 @@
 //! Decodes the catalog's replies straight into their compact form.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use compact_str::CompactString;
 use serde::Deserialize;
@@ -135,12 +139,29 @@ pub(super) fn decode_list(reply: &Reply) -> Result<ServiceList, Error> {
     Ok(list)
 }
 
+#[derive(Deserialize)]
+struct NodeName {
+    #[serde(rename = "Node")]
+    name: CompactString,
+}
+
+pub(super) fn decode_node_names(reply: &Reply) -> Result<BTreeSet<CompactString>, Error> {
+    Ok(reply.json::<Option<Vec<NodeName>>>()?.into_iter().flatten().map(|node| node.name).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn reply(body: &'static str) -> Reply {
-        Reply { status: http::StatusCode::OK, index: Some(1), filtered: false, is_http2: false, body: body.into() }
+        Reply {
+            status: http::StatusCode::OK,
+            index: Some(1),
+            filtered: false,
+            token: None,
+            is_http2: false,
+            body: body.into(),
+        }
     }
 
     #[test]

@@ -130,6 +130,9 @@ impl Replica {
         tokio::join!(
             forever(self.exports.as_ref().map(|on| self.catalog.nodes.watch(on.config.interval))),
             forever(self.imports.as_ref().map(|on| self.catalog.list.watch(on.config.interval))),
+            forever(
+                self.imports.as_ref().map(|on| self.catalog.node_rights.watch(&self.catalog.list, on.config.interval))
+            ),
             Box::pin(self.failover().run()),
         );
     }

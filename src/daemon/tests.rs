@@ -29,7 +29,7 @@ async fn standby(leader: &Harness, flag: &str) -> Harness {
 #[tokio::test(start_paused = true)]
 async fn a_standby_that_could_not_lead_is_never_ready() {
     let leader = leader().await;
-    leader.consul.state().hidden.extend(["denied", "k8s-sync-shard-3", "x-a", "x-b", "x-c"].map(String::from));
+    leader.consul.state().acl.hidden.extend(["denied", "k8s-sync-shard-3", "x-a", "x-b", "x-c"].map(String::from));
     for (flag, reason, phrase) in [
         ("-consul-node-name=denied", Reason::Refused, "node denied"),
         ("-consul-node-shards=4", Reason::Refused, "k8s-sync-shard-3"),
@@ -50,7 +50,7 @@ async fn a_standby_that_could_not_lead_is_never_ready() {
 #[tokio::test(start_paused = true)]
 async fn a_standby_follows_its_rights_and_is_ready_where_consul_will_not_say() {
     let leader = leader().await;
-    leader.consul.state().hidden.push("denied".into());
+    leader.consul.state().acl.hidden.push("denied".into());
     leader.kubernetes.state().denied_verbs.push("delete");
     let standby = standby(&leader, "-consul-node-name=denied").await;
     assert!(standby.reports(Reason::Refused, "lacks delete on services in default"));

@@ -19,10 +19,13 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-use super::consul_catalog::FakeCatalog;
+use super::{
+    consul_acl::{FakeAcl, Reader},
+    consul_catalog::FakeCatalog,
+};
 use crate::{
     fixtures::{merged, text},
-    servers::{Endpoint, Error, Http, Reply, Request, Transport},
+    servers::{Endpoint, Error, Http, Reply, Request, Token, Transport},
 };
 
 /// So that a test can get between two transactions.
@@ -52,8 +55,11 @@ pub struct State {
     pub max_ops: Option<usize>,
     /// An operation whose JSON holds one of these is denied.
     pub denied: Vec<String>,
-    /// The token may not read the services and nodes with these names.
-    pub hidden: Vec<String>,
+    pub acl: FakeAcl,
+    /// Another datacenter that the servers know. It has the same catalog.
+    pub remote: Option<&'static str>,
+    /// The name and the version of each agent.
+    pub agents: Vec<(&'static str, &'static str)>,
     /// The answer to everything under `/v1/internal`.
     pub internal_status: Option<u16>,
     /// The answer to everything under `/v1/health/service`.
@@ -169,14 +175,18 @@ impl FakeConsul {
             sleep(WRITE_TIME + delay).await;
         }
         let fault = self.state().faults.get(&server).copied();
+        let datacenter = query.get("dc").filter(|name| *name != "dc1");
+        let mut reader = self.state().acl.reader(request.token.as_ref().map(Token::expose), datacenter.is_some());
         let (status, body) = match fault {
             Some(Fault::Down) => return Err(Error::Connect("connection refused".into())),
             Some(Fault::Frozen) => pending().await,
             Some(Fault::NoLeader) => (500, json!("No cluster leader")),
-            None if query.get("dc").is_some_and(|name| name != "dc1") => (500, json!("No path to datacenter")),
-            None => self.state().route(path, &request),
+            None if datacenter.is_some_and(|name| Some(&**name) != self.state().remote) => {
+                (500, json!("No path to datacenter"))
+            }
+            None => self.state().route(path, &request, &mut reader),
         };
-        let reply = self.state().reply(status, &body, &request);
+        let reply = self.state().reply(status, &body, &reader);
         if self.state().abandons_queries {
             sleep(WRITE_TIME).await;
         }
@@ -188,17 +198,18 @@ impl FakeConsul {
 }
 
 impl State {
-    fn reply(&self, status: u16, body: &Value, request: &Request) -> Reply {
+    fn reply(&self, status: u16, body: &Value, reader: &Reader) -> Reply {
         Reply {
             status: StatusCode::from_u16(status).unwrap(),
             index: Some(if self.ignores_indexes { 0 } else { self.catalog.index + 1 }),
-            filtered: !self.hidden.is_empty() && request.token.is_some(),
+            filtered: reader.is_told_of_filtering(),
+            token: None,
             is_http2: self.speaks_http2,
             body: body.to_string().into(),
         }
     }
 
-    fn route(&mut self, path: &str, request: &Request) -> Response {
+    fn route(&mut self, path: &str, request: &Request, reader: &mut Reader) -> Response {
         let body = serde_json::from_slice(&request.body).unwrap_or(Value::Null);
         let token = request.token.as_ref().map_or("", |token| token.expose());
         let is_valid = |lifetime| {
@@ -216,27 +227,44 @@ impl State {
             ["acl", "logout"] => json!(self.tokens.remove(token).is_some()),
             ["acl", "token", "self"] => {
                 let (made, lifetime) = (Timestamp::UNIX_EPOCH, self.token_lifetime.unwrap_or_default());
-                json!({"SecretID": token, "CreateTime": made, "ExpirationTime": made + lifetime})
+                let times = json!({"SecretID": token, "CreateTime": made, "ExpirationTime": made + lifetime});
+                return self
+                    .acl
+                    .identity(token)
+                    .map_or((500, json!("No path to datacenter")), |own| (200, merged(own, times)));
             }
             ["internal", ..] if let Some(status) = self.internal_status => return (status, json!("blocked")),
             ["internal", "acl", "authorize"] => {
-                let allow = |right: &Value| json!({"Allow": self.hidden.iter().all(|name| right["Segment"] != **name)});
+                let allow = |right: &Value| json!({"Allow": reader.may_read(text(&right["Resource"]), text(&right["Segment"]))});
                 body.as_array().unwrap().iter().map(allow).collect()
             }
-            ["catalog", "datacenters"] => json!(["dc1"]),
-            ["catalog", "service", "consul"] => json!([{"ServiceMeta": {"version": "1.22.0"}}]),
-            ["catalog", "nodes"] => json!(self.catalog.nodes()),
+            ["agent", "version"] => json!({"HumanVersion": "1.22.0"}),
+            ["agent", "members"] => {
+                let member = |(name, build): &(_, _)| json!({"Name": name, "Status": 1, "Tags": {"build": build}});
+                self.agents.iter().map(member).collect()
+            }
+            ["catalog", "datacenters"] => ["dc1"].into_iter().chain(self.remote).collect(),
+            ["catalog", "service", "consul"] if reader.sees("server", "consul") => {
+                json!([{"ServiceMeta": {"version": "1.22.0"}}])
+            }
+            ["catalog", "service", "consul"] => json!([]),
+            ["catalog", "nodes"] => self
+                .catalog
+                .nodes()
+                .into_iter()
+                .filter(|node| reader.sees_one("node", text(&node["Node"])))
+                .cloned()
+                .collect(),
             ["catalog", "node-services", node] => self.catalog.node_services(node),
             ["health", "node", node] => self.catalog.node_checks(node),
             ["health", "state", "critical"] => json!(self.catalog.critical_checks()),
             ["health", "service", ..] if let Some(status) = self.health_status => return (status, json!("injected")),
             ["health", "service", name] => {
-                let is_visible = |entry: &Value| {
-                    self.hidden.iter().all(|hidden| hidden != name && entry["Node"]["Node"] != **hidden)
-                };
+                let is_visible =
+                    |entry: &Value| reader.sees(text(&entry["Node"]["Node"]), text(&entry["Service"]["Service"]));
                 self.catalog.health(name).into_iter().filter(is_visible).collect()
             }
-            ["catalog", "services"] => self.list(),
+            ["catalog", "services"] => self.list(reader),
             ["catalog", "register"] => {
                 self.catalog.index += 1;
                 let service = json!({"Service": {"Verb": "set", "Node": body["Node"], "Service": body["Service"]}});
@@ -249,7 +277,7 @@ impl State {
             }
             ["kv", ..] => {
                 let mut entries = self.catalog.keys.starting_with(path.trim_start_matches("/v1/kv/"));
-                entries.retain(|entry| self.hidden.iter().all(|hidden| entry["Key"] != **hidden));
+                entries.retain(|entry| reader.sees_one("key", text(&entry["Key"])));
                 return (if entries.is_empty() { 404 } else { 200 }, json!(entries));
             }
             ["session", "create"] => {
@@ -278,13 +306,15 @@ impl State {
         (200, answer)
     }
 
-    fn list(&self) -> Value {
+    /// Names and tags come from the instances that ACLs leave.
+    fn list(&self, reader: &mut Reader) -> Value {
         let mut list = BTreeMap::<String, Vec<Value>>::new();
         for instance in self.catalog.instances() {
-            let tags = instance["Tags"].as_array().cloned().unwrap_or_default();
-            list.entry(text(&instance["Service"]).into()).or_default().extend(tags);
+            if reader.sees(text(&instance["Node"]), text(&instance["Service"])) {
+                let tags = instance["Tags"].as_array().cloned().unwrap_or_default();
+                list.entry(text(&instance["Service"]).into()).or_default().extend(tags);
+            }
         }
-        list.retain(|name, _| !self.hidden.contains(name));
         json!(list)
     }
 

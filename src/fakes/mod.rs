@@ -3,6 +3,7 @@
 //! Both speak the wire's JSON and keep their own state, so that they share no code and no mistake with the caches.
 
 mod consul;
+mod consul_acl;
 mod consul_catalog;
 mod consul_keys;
 mod harness;

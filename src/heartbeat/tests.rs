@@ -161,7 +161,7 @@ async fn a_watcher_that_cannot_see_everything_changes_nothing() {
     let (mut east, west) = east_and_west().await;
     east.sync.crash();
     sleep(FAILOVER).await;
-    west.sync.consul.state().hidden.push("west".into());
+    west.sync.consul.state().acl.hidden = vec!["west".into(), "catalog-sync/heartbeat/west/west".into()];
     west.sync.consul.register("vm", "solo", json!({}));
     sleep(5 * INTERVAL).await;
     assert!(giving_way(&west) == ["10.1.0.1"] && west.sync.reports(Reason::Hidden, "heartbeat"));

@@ -67,8 +67,9 @@ async fn send(inner: Http, credentials: Arc<Credentials>, request: Request) -> R
     let (mut rejections, started) = (0, Instant::now());
     loop {
         let token = credentials.token().await?;
-        let reply = inner.clone().oneshot(request.clone().with_token(token.clone())).await?;
-        if !reply.token_is_unknown() {
+        let mut reply = inner.clone().oneshot(request.clone().with_token(token.clone())).await?;
+        reply.token.clone_from(&token);
+        if !reply.token_is_unknown() || token.is_none() {
             return Ok(reply);
         }
         if credentials.rejected(token.as_ref()).await && started.elapsed() <= REPLICATION_TIME {

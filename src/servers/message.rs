@@ -84,6 +84,8 @@ pub struct Reply {
     pub index: Option<u64>,
     /// Consul says that ACLs hid part of the answer. Its silence proves nothing.
     pub filtered: bool,
+    /// The token that it answers. A held query can outlast a rotation.
+    pub token: Option<Token>,
     pub is_http2: bool,
     pub body: Bytes,
 }

@@ -135,6 +135,7 @@ async fn exchange(
         status: head.status,
         index: header("x-consul-index").and_then(|index| index.parse().ok()),
         filtered: header("x-consul-results-filtered-by-acls") == Some("true"),
+        token: None,
         is_http2: head.version == Version::HTTP_2,
         body: read_body(body, reader).await?,
     })

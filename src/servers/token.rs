@@ -25,6 +25,11 @@ impl Token {
         self.0.expose_secret()
     }
 
+    /// Whether it is the well-known secret of Consul's anonymous token.
+    pub fn is_anonymous(&self) -> bool {
+        self.expose() == "anonymous"
+    }
+
     pub(super) fn header(&self) -> Option<HeaderValue> {
         let mut value = HeaderValue::from_str(self.expose()).ok()?;
         value.set_sensitive(true);

@@ -8,6 +8,7 @@ use super::ownership::Import;
 use crate::{
     catalog::Datacenter,
     consul::Spelling,
+    display,
     reconcile::Evidence,
     status::{Diagnosis, Reason},
 };
@@ -20,6 +21,8 @@ const CHART_DEFAULT_DATACENTER: &str = "dc1";
 pub enum Absence {
     Gone,
     Hidden,
+    /// The token may no longer read this node, and Consul doesn't say which services that hides.
+    OnHiddenNode(CompactString),
     /// The servers can't be asked about the token's rights, and don't vouch for the list either.
     Unverifiable,
     /// This datacenter's list can't be had.
@@ -32,7 +35,7 @@ impl Absence {
     pub(super) fn evidence(&self) -> Evidence {
         match self {
             Self::Gone => Evidence::Gone,
-            Self::Hidden | Self::Unverifiable | Self::OutOfReach(_) => Evidence::Unknown,
+            Self::Hidden | Self::OnHiddenNode(_) | Self::Unverifiable | Self::OutOfReach(_) => Evidence::Unknown,
             Self::Listed => Evidence::Present,
         }
     }
@@ -40,9 +43,19 @@ impl Absence {
     /// For an import from `datacenter` that stays because of this.
     pub(super) fn explain(&self, datacenter: Option<&str>) -> (Reason, Diagnosis) {
         let (reason, cause, fix) = match self {
-            Self::Gone | Self::Hidden => {
-                (Reason::Hidden, "the ACL token may not read its Consul service".into(), "grant read on that service")
-            }
+            Self::Gone | Self::Hidden => (
+                Reason::Hidden,
+                "the ACL token may not read its Consul service, or a node that it runs on".into(),
+                "grant read on that service and on node_prefix \"\", with no deny for its nodes",
+            ),
+            Self::OnHiddenNode(node) => (
+                Reason::Hidden,
+                format!(
+                    "its Consul service may run on {}, which the ACL token may no longer read",
+                    display::excerpt(node, 128)
+                ),
+                "grant read on that node",
+            ),
             Self::Unverifiable => (
                 Reason::Hidden,
                 "ACLs may hide its Consul service, and /v1/internal/acl/authorize is blocked or missing".into(),

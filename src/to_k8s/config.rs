@@ -6,7 +6,10 @@ use compact_str::{CompactString, format_compact};
 use wildmatch::WildMatch;
 
 use super::address::Ranges;
-use crate::kubernetes::{Access, NamespaceFilter};
+use crate::{
+    consul::ServiceList,
+    kubernetes::{Access, NamespaceFilter},
+};
 
 /// What Consul allows in a name and Kubernetes does not. With endpoints, each becomes a dash.
 pub const MAPPED: [char; 2] = ['.', '_'];
@@ -63,6 +66,16 @@ impl Rules {
 
     pub fn writes_slices_in(&self, namespace: &str) -> bool {
         self.endpoints && namespace == self.namespace || self.into_namespaces.admits(namespace)
+    }
+
+    /// Whether an import stays whose instances have these tags between them.
+    pub fn keeps_tagged<'a>(&self, mut tags: impl Iterator<Item = &'a CompactString>) -> bool {
+        self.tags.is_empty() || tags.any(|tag| *tag == self.own_tag || self.tags.contains(tag))
+    }
+
+    /// Whether the list has this lower-cased name, with such tags.
+    pub fn is_kept_by(&self, name: &str, list: &ServiceList) -> bool {
+        list.get(name).is_some_and(|spellings| self.keeps_tagged(spellings.iter().flat_map(|one| &one.tags)))
     }
 
     /// The filter that leaves a lower-cased name out, whatever Consul holds.

@@ -294,9 +294,10 @@ impl Controller<'_> {
     }
 
     fn start_inquiry(&mut self) {
-        let (list, (questions, triggers)): (_, (Vec<_>, _)) = (&self.catalog.list, self.questions.drain(..).unzip());
+        let (catalog, rules) = (self.catalog, self.planner.rules);
+        let (questions, triggers): (Vec<_>, _) = self.questions.drain(..).unzip();
         let inquiry = async move {
-            let answers = answer(list, &questions).await;
+            let answers = answer(catalog, rules, &questions).await;
             Finished::Inquiry(questions, triggers, answers)
         };
         self.is_inquiring = true;

@@ -55,7 +55,9 @@ impl<'a> DryRun<'a> {
     pub async fn plan(&mut self, mut services: BTreeSet<ObjectKey>) -> Result<BTreeMap<ObjectKey, Plan>, Error> {
         let (mut plans, mut sources, list) = (BTreeMap::new(), BTreeSet::new(), self.list);
         // An import that is about to go is not worth following, so its instances stay unread.
-        let is_listed = |source: &ServiceRef| source.datacenter.is_some() || list.names.contains_key(&source.name);
+        let rules = self.planner.rules;
+        let is_listed =
+            |source: &ServiceRef| source.datacenter.is_some() || rules.is_kept_by(&source.name, &list.names);
         for service in &services {
             let plan = self.plan_one(service);
             let stores = self.planner.informers.stores(&service.namespace);
@@ -75,7 +77,7 @@ impl<'a> DryRun<'a> {
                     plan => drop(plans.insert(service, plan)),
                 }
             }
-            let answers = answer(&self.catalog.list, &questions).await?;
+            let answers = answer(self.catalog, self.planner.rules, &questions).await?;
             for (question, answer) in questions.into_iter().zip(answers) {
                 let foreseen = |(name, absence)| {
                     if question.datacenter.is_none() && self.vanishing.contains(name) { Absence::Gone } else { absence }

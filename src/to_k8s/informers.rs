@@ -137,6 +137,19 @@ impl Informers {
         }
     }
 
+    /// The datacenters that declared imports name.
+    pub fn declared_datacenters(&self) -> BTreeSet<CompactString> {
+        let datacenter = |(key, occupant): (&ObjectKey, &Occupant)| match occupant {
+            Occupant::Declared(declared) if self.rules.into_namespaces.admits(&key.namespace) => {
+                declared.request.as_ref().ok()?.datacenter.clone()
+            }
+            _ => None,
+        };
+        let of_pair =
+            |pair: &Pair| pair.services.store.lock().objects().iter().filter_map(datacenter).collect::<Vec<_>>();
+        self.pairs().flat_map(of_pair).collect()
+    }
+
     pub fn stores(&self, namespace: &str) -> Stores<'_> {
         self.elsewhere.as_ref().filter(|_| namespace != self.rules.namespace).unwrap_or(&self.home).lock()
     }

@@ -6,12 +6,12 @@ use compact_str::CompactString;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
-    sync::{Notify, OnceCell, watch},
+    sync::{Notify, watch},
     time::Instant,
 };
 
 use super::{
-    coverage::assess,
+    coverage::{FilterHeaders, assess},
     store::{Coverage, Health, HealthStore},
 };
 use crate::{
@@ -104,11 +104,11 @@ impl HealthCache {
 
     /// Reads each once, for a command.
     pub async fn load(&self, services: impl IntoIterator<Item = ServiceRef>) -> Result<(), Error> {
-        let marks_filtered = OnceCell::new();
+        let headers = FilterHeaders::default();
         let read = async |service: ServiceRef| {
             let health = async {
                 let reply = self.consul.members(&service, None).await?;
-                assess(&self.consul, &marks_filtered, &service, None, reply).await
+                assess(&self.consul, &headers, &service, None, reply).await
             };
             match health.await {
                 Ok(health) => self.put(&service, health),

@@ -1,14 +1,18 @@
 //! Finds out whether ACLs have hidden anything from a reply.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use compact_str::CompactString;
-use tokio::sync::OnceCell;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::store::{Coverage, Health};
-use crate::consul::{ANY_NAME, Answer, Consul, Error, Member, Right, ServiceRef};
+use crate::consul::{ANY_NAME, Answer, Consul, Error, FilterHeader, Marking, Member, ServiceRef};
 
 type Nodes = BTreeSet<CompactString>;
+type Members = Answer<Box<[Member]>>;
 
 /// What an earlier reply has shown.
 pub struct Earlier {
@@ -30,40 +34,74 @@ fn nodes_of(members: &[Member]) -> Nodes {
     members.iter().map(|member| member.node.clone()).collect()
 }
 
-/// Consul before 1.11 marks no reply as filtered, and none does without a token. There, a reply that lacks a node is
-/// whole only if the token may read the service and that node, and a read after that answer lacks no other.
+/// The `FilterHeader` of each datacenter, and when it was asked for. The followers of one session share it.
+#[derive(Default)]
+pub struct FilterHeaders(parking_lot::Mutex<HashMap<Option<CompactString>, Arc<Mutex<Option<Asked>>>>>);
+
+struct Asked {
+    header: FilterHeader,
+    at: Instant,
+}
+
+impl FilterHeaders {
+    /// Asks again for a reply to another token, and for an empty one: servers that can't resolve the token for a moment
+    /// hide everything and mark nothing. Many replies that arrive together share one question.
+    async fn of(&self, consul: &Consul, service: &ServiceRef, reply: &Members) -> Result<FilterHeader, Error> {
+        let received = Instant::now();
+        // Each datacenter has its own lock, so one that hangs delays no other.
+        let slot = self.0.lock().entry(service.datacenter.clone()).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some(Asked { header, at }) = &*slot {
+            let is_in_doubt = reply.value.is_empty() && header.marking != Marking::AclsOff;
+            if *at >= received || header.applies_to(reply) && !is_in_doubt {
+                return Ok(header.clone());
+            }
+        }
+        let at = Instant::now();
+        let header = consul.filter_header(service.datacenter.as_deref()).await?;
+        Ok(slot.insert(Asked { header, at }).header.clone())
+    }
+}
+
+/// A reply that lacks nothing of a whole one is whole. Any other is if the filter header proves that. Where that header
+/// is not reliable, the token has to have the rights on the service and on the missing nodes, and a read after that
+/// answer has to lack no other.
 pub async fn assess(
     consul: &Consul,
-    marks_filtered: &OnceCell<bool>,
+    headers: &FilterHeaders,
     service: &ServiceRef,
     earlier: Option<Earlier>,
-    mut reply: Answer<Box<[Member]>>,
+    mut reply: Members,
 ) -> Result<Answer<Health>, Error> {
-    let marks_filtered = *marks_filtered.get_or_try_init(|| Box::pin(consul.marks_filtered_replies())).await?;
     let mut earlier = earlier.unwrap_or(Earlier { nodes: Nodes::new(), was_whole: false });
     let coverage = loop {
-        if reply.filtered || marks_filtered {
-            break if reply.filtered { Coverage::Filtered(Vec::new()) } else { Coverage::Whole };
+        if reply.filtered {
+            break Coverage::Filtered(Vec::new());
         }
         let nodes = nodes_of(&reply.value);
         let missing: Vec<_> = earlier.nodes.difference(&nodes).cloned().collect();
         if earlier.was_whole && missing.is_empty() {
             break Coverage::Whole;
         }
-        match Box::pin(may_read(consul, service, &missing)).await? {
-            None => break Coverage::Unverifiable,
-            Some(false) => break Coverage::Filtered(missing),
-            Some(true) => earlier = Earlier { nodes, was_whole: true },
+        let header = Box::pin(headers.of(consul, service, &reply)).await?;
+        if !header.proves_whole(&reply) {
+            match Box::pin(may_read(consul, service, &missing)).await? {
+                None => break Coverage::Unverifiable,
+                Some(false) => break Coverage::Filtered(missing),
+                Some(true) => {}
+            }
+        } else if header.marking == Marking::AclsOff || !nodes.is_empty() {
+            break Coverage::Whole;
         }
+        earlier = Earlier { nodes, was_whole: true };
         reply = Box::pin(consul.members(service, None)).await?;
     };
-    let Answer { value: members, index, bytes, filtered } = reply;
-    Ok(Answer { value: Health { members, coverage }, index, bytes, filtered })
+    Ok(reply.map(|members| Health { members, coverage }))
 }
 
 async fn may_read(consul: &Consul, service: &ServiceRef, nodes: &[CompactString]) -> Result<Option<bool>, Error> {
-    let nodes = nodes.iter().map(CompactString::as_str).chain([ANY_NAME]).map(|node| Right::new("node", node, "read"));
-    let rights = nodes.chain([Right::new("service", &service.name, "read")]);
-    let rights: Vec<_> = rights.map(|right| right.in_namespace(consul.namespace())).collect();
+    let nodes = nodes.iter().map(CompactString::as_str).chain([ANY_NAME]);
+    let rights = nodes.map(|node| consul.right_to_import("node", node));
+    let rights: Vec<_> = rights.chain([consul.right_to_import("service", &service.name)]).collect();
     Ok(consul.authorize(service.datacenter.as_deref(), &rights).await?.map(|allowed| !allowed.contains(&false)))
 }

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{Notify, OnceCell},
+    sync::Notify,
     time::{Instant, sleep, timeout},
 };
 
 use super::{
     cache::HealthCache,
-    coverage::{Earlier, assess},
+    coverage::{Earlier, FilterHeaders, assess},
     shared_backoff::SharedBackoff,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub struct Follower {
     pub cache: Arc<HealthCache>,
     pub connection: Arc<Consul>,
     pub backoff: Arc<SharedBackoff>,
-    pub marks_filtered: Arc<OnceCell<bool>>,
+    pub filter_headers: Arc<FilterHeaders>,
     pub wake: Arc<Notify>,
 }
 
@@ -100,9 +100,8 @@ impl Follower {
     }
 
     async fn take_in(&self, reply: Answer<Box<[Member]>>) -> Result<(u64, Cost), Error> {
-        let needs_earlier = self.marks_filtered.get() != Some(&true);
-        let earlier = self.cache.store().known.get(&self.service).filter(|_| needs_earlier).map(Earlier::new);
-        let health = assess(&self.cache.consul, &self.marks_filtered, &self.service, earlier, reply).await?;
+        let earlier = self.cache.store().known.get(&self.service).map(Earlier::new);
+        let health = assess(&self.cache.consul, &self.filter_headers, &self.service, earlier, reply).await?;
         let read = (health.index, Cost::of_reply(health.bytes));
         self.cache.put(&self.service, health);
         Ok(read)

@@ -8,16 +8,13 @@ use std::{
 
 use compact_str::CompactString;
 use futures::FutureExt;
-use tokio::{
-    sync::{OnceCell, watch},
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use super::{
     cache::HealthCache,
+    coverage::FilterHeaders,
     follower::{Follower, Mode},
     poller::Poller,
     shared_backoff::SharedBackoff,
@@ -99,15 +96,15 @@ struct Session<'a> {
     connections: Vec<Arc<Consul>>,
     datacenters: HashMap<Option<CompactString>, Datacenter>,
     /// Asked anew in each session, since servers change only by restarting.
-    marks_filtered: Arc<OnceCell<bool>>,
+    filter_headers: Arc<FilterHeaders>,
     give_up: watch::Sender<Option<Diagnosis>>,
     followers: JoinSet<Option<CompactString>>,
 }
 
 impl<'a> Session<'a> {
     fn new(cache: &'a Arc<HealthCache>, pinned: &'a Pinned, mode: Mode) -> Self {
-        let (connections, datacenters, marks_filtered, give_up, followers) = Default::default();
-        Self { cache, pinned, mode, connections, datacenters, marks_filtered, give_up, followers }
+        let (connections, datacenters, filter_headers, give_up, followers) = Default::default();
+        Self { cache, pinned, mode, connections, datacenters, filter_headers, give_up, followers }
     }
 
     /// Only watching ends, with the reason why it doesn't work.
@@ -151,8 +148,8 @@ impl<'a> Session<'a> {
             Datacenter { _poller: (mode == Mode::Poll).then(poll).map(AbortOnDropHandle::new), backoff, followers: 0 }
         });
         datacenter.followers += 1;
-        let (backoff, marks_filtered) = (datacenter.backoff.clone(), self.marks_filtered.clone());
-        let follower = Follower { service, mode, cache, connection, backoff, marks_filtered, wake };
+        let (backoff, filter_headers) = (datacenter.backoff.clone(), self.filter_headers.clone());
+        let follower = Follower { service, mode, cache, connection, backoff, filter_headers, wake };
         self.followers.spawn(follower.run().map(|()| name));
     }
 

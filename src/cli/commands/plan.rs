@@ -58,6 +58,7 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     }
     if let Some(imports) = &imports {
         report.problems.extend(to_k8s::typos(&imports.config.rules, context.catalog.list.get().as_deref()));
+        report.problems.extend(context.catalog.node_rights.missing_rule(imports.list.datacenter.remote()).await?);
         for (service, plan) in imports.plan(imports.dry_run().planner.services(&imports.list)).await? {
             report.add_import(&service, plan);
         }

@@ -156,9 +156,11 @@ async fn a_shard_whose_meta_was_overwritten_stays_ours_under_any_number_of_shard
 async fn queries_that_never_block_are_paced_and_reported_and_drift_is_still_repaired() {
     let mut sync = web().await;
     sync.consul.state().ignores_indexes = true;
-    sync.start(&[]);
+    sync.start(&["-token=t"]);
     sleep(Duration::from_mins(1)).await;
-    assert!(sync.consul.state().requests.len() < 60 * 8 && sync.is_ready());
+    let requests = sync.consul.state().requests.len();
+    assert!(requests < 60 * 8, "{requests}");
+    assert!(sync.is_ready());
     assert!(sync.reports(Reason::Degraded, "blocking queries"));
     sync.consul.deregister(NODE, text(&sync.only_instance()["ID"]));
     assert_eq!(sync.written().await.len(), 2);

@@ -32,8 +32,9 @@ pub fn plan_orphan(import: &Import, inputs: Inputs, plan: &mut Plan) {
     plan.dependencies.extend(names().map(|name| Dependency::ConsulService(name.into())));
 
     let is_from_this_list = datacenter == list.datacenter.remote();
+    // The list lacks the tags of hidden instances too, so a name without the tags of `-import-tag` is as unseen.
     let is_unseen =
-        |name: &&str| rules.name_filter(name).is_none() && !(is_from_this_list && list.names.contains_key(*name));
+        |name: &&str| rules.name_filter(name).is_none() && !(is_from_this_list && rules.is_kept_by(name, &list.names));
     let unseen: Vec<_> = names().filter(is_unseen).map(Into::into).collect();
     if let Some(name) = name.filter(|_| rules.endpoints && shape.source.is_some() && !unseen.is_empty()) {
         let source = ServiceRef { datacenter: datacenter.map(Into::into), name: name.into() };
@@ -83,15 +84,19 @@ fn cause<'a>(mut names: impl Iterator<Item = &'a str>, inputs: Inputs) -> String
 
 /// For as long as it stays, its endpoints follow its instances. Returns whether its removal has to wait for that.
 fn follows_on(source: &ServiceRef, is_from_this_list: bool, import: &Import, inputs: Inputs, plan: &mut Plan) -> bool {
+    let is_untagged = is_from_this_list && inputs.list.names.contains_key(&source.name);
     plan_endpoints(source, Some(import), inputs, plan);
     if !plan.steps.is_empty() || plan.verdict == Verdict::Unsynced {
+        if is_untagged {
+            plan.lose(Loss::Possible, NOT_LISTED, inputs);
+        }
         return true;
     }
     let Some(health) = inputs.health.known.get(source) else { return false };
-    if is_from_this_list && !health.members.is_empty() {
+    if is_from_this_list && !is_untagged && !health.members.is_empty() {
         plan.lose(Loss::Possible, NOT_LISTED, inputs);
         plan.verdict = Verdict::Wait;
         return true;
     }
-    health.members.is_empty() && health.coverage == Coverage::Restored
+    health.coverage.is_partial() || health.members.is_empty() && health.coverage == Coverage::Restored
 }

@@ -45,6 +45,11 @@ struct Draft<'a> {
 /// Says why endpoints stay that the reply lacks. `has_none` is whether it has no instance that counts.
 pub fn report_doubt(source: &ServiceRef, health: &Health, has_none: bool, subject: &Subject, plan: &mut Plan) {
     let (reason, cause, fix) = match health.coverage {
+        Coverage::Filtered(_) if source.datacenter.is_some() => (
+            Reason::Hidden,
+            "ACLs hide instances of",
+            "grant read on that service and on node_prefix \"\", to a global token: a local one is anonymous there",
+        ),
         Coverage::Filtered(_) => {
             (Reason::Hidden, "ACLs hide instances of", "grant read on that service and on node_prefix \"\"")
         }

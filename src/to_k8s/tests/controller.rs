@@ -41,34 +41,6 @@ async fn a_name_comes_and_goes_with_one_write_each_and_a_restart_needs_none() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hidden_name_keeps_its_import_in_whatever_case_it_was_spelt() {
-    for name in ["db", "DB"] {
-        let sync = importing(&[name]).await;
-        sync.consul.state().hidden.push(name.into());
-        sleep(Duration::from_mins(2)).await;
-        assert!(sync.imports() == DB && sync.reports(Reason::Hidden, "default/db"), "{name}");
-
-        sync.consul.deregister("vm", name);
-        sync.consul.state().hidden.clear();
-        sleep(Duration::from_secs(31)).await;
-        assert!(sync.imports().is_empty() && !sync.reports(Reason::Hidden, ""), "{name}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_name_that_returns_while_its_absence_is_checked_keeps_its_import() {
-    let mut sync = importing(&["db"]).await;
-    sync.restart(&[FLAGS[0], "-token=t"]).await;
-    // A filtered list makes the check take a second.
-    sync.consul.state().hidden.push("other".into());
-    sync.consul.deregister("vm", "db");
-    sleep(Duration::from_millis(500)).await;
-    sync.consul.register("vm", "db", json!({}));
-    settle().await;
-    assert!(sync.imports() == DB && sync.kubernetes_writes() == 1);
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_outage_of_consul_removes_nothing_even_across_a_restart() {
     let mut sync = importing(&["db"]).await;
     sync.consul.state().faults.insert([127, 0, 0, 1].into(), Fault::NoLeader);
@@ -132,33 +104,13 @@ async fn a_fight_slows_repairs_and_ends_by_itself() {
 #[tokio::test(start_paused = true)]
 async fn an_import_under_an_earlier_prefix_goes_as_soon_as_its_name_shows() {
     let mut sync = importing(&["db"]).await;
-    sync.consul.state().hidden.push("db".into());
+    sync.consul.state().acl.hidden.push("db".into());
     sync.restart(&[FLAGS[0], "-k8s-service-prefix=c-"]).await;
     assert_eq!(sync.imports(), DB);
-    sync.consul.state().hidden.clear();
+    sync.consul.state().acl.hidden.clear();
     sync.consul.register("vm", "db", json!({}));
     sleep(Duration::from_millis(5)).await;
     assert_eq!(sync.imports(), ["c-db -> db.service.consul"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn without_the_question_about_rights_only_a_list_that_is_known_to_be_whole_removes() {
-    let table = [
-        (403, "-token=t", None, None),
-        (403, "-token=t", Some("other"), Some(Reason::Hidden)),
-        (403, "-token=", None, Some(Reason::Hidden)),
-        (500, "-token=t", None, Some(Reason::Unknown)),
-    ];
-    for (status, token, hidden, stays) in table {
-        let mut sync = importing(&["db"]).await;
-        sync.restart(&[FLAGS[0], token]).await;
-        sync.consul.state().internal_status = Some(status);
-        sync.consul.state().hidden.extend(hidden.map(Into::into));
-        sync.consul.deregister("vm", "db");
-        sleep(Duration::from_secs(10)).await;
-        assert_eq!(sync.imports().len(), usize::from(stays.is_some()), "{status} {token}");
-        assert!(stays.is_none_or(|reason| sync.reports(reason, "default/db")), "{status} {token}");
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -51,7 +51,7 @@ async fn a_change_of_primary_is_one_write_and_the_service_gets_none() {
 #[tokio::test(start_paused = true)]
 async fn a_former_primary_goes_although_acls_hide_other_instances() {
     let sync = declaring(&writer(json!({}))).await;
-    sync.consul.state().hidden.push("vm-1".into());
+    sync.consul.state().acl.hidden.push("vm-1".into());
     register(&sync, 0, "pg_main 10.0.0.1 5432 replica");
     settle().await;
     assert!(sync.endpoints("writer").is_empty() && sync.reports(Reason::Hidden, "team/writer"));

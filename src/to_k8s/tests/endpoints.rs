@@ -168,10 +168,10 @@ async fn of_names_that_clash_the_incumbent_wins_and_else_the_one_without_mapping
         assert!(sync.reports(Reason::Taken, &phrase), "{phrase}");
     }
 
-    sync.consul.state().hidden.push("a_b".into());
+    sync.consul.state().acl.hidden.push("a_b".into());
     sleep(Duration::from_mins(2)).await;
     assert_eq!(sync.endpoints("a-b"), ["10.0.0.1:80"], "a name that is only hidden keeps its import");
-    sync.consul.state().hidden.clear();
+    sync.consul.state().acl.hidden.clear();
     sync.consul.deregister("vm-0", "id");
     settle().await;
     assert!(sync.endpoints("a-b") == ["10.0.0.5:80"] && !sync.reports(Reason::Taken, "a-b"));
@@ -235,10 +235,10 @@ async fn a_slice_that_is_refused_holds_back_no_health() {
 #[tokio::test(start_paused = true)]
 async fn ranges_bind_endpoints_and_host_names_even_while_acls_hide_instances() {
     let mut sync = importing(&["db 10.0.0.1 80", "db 10.9.0.1 80", "web web.example.com 80"]).await;
-    sync.consul.state().hidden.push("vm-1".into());
+    sync.consul.state().acl.hidden.push("vm-1".into());
     sync.restart(&[ON, &["-import-deny-cidr=10.9.0.0/16"]].concat()).await;
     assert_eq!(sync.endpoints("db"), ["10.0.0.1:80"]);
-    sync.consul.state().hidden.clear();
+    sync.consul.state().acl.hidden.clear();
     sleep(Duration::from_secs(35)).await;
     assert!(
         sync.reports(Reason::Invalid, "range of -import-deny-cidr")

@@ -31,11 +31,11 @@ async fn what_acls_hide_stays_whether_or_not_consul_marks_the_reply() {
         for hidden in ["vm-1", "db"] {
             let mut sync = with_instances(TWO);
             sync.restart(flags).await;
-            sync.consul.state().hidden.push(hidden.into());
+            sync.consul.state().acl.hidden.push(hidden.into());
             sleep(Duration::from_mins(3)).await;
             assert!(sync.endpoints("db") == BOTH && sync.reports(Reason::Hidden, "default/db"), "{flags:?} {hidden}");
 
-            sync.consul.state().hidden.clear();
+            sync.consul.state().acl.hidden.clear();
             sync.consul.deregister("vm-1", "id");
             settle().await;
             assert!(sync.endpoints("db") == BOTH[..1] && !sync.reports(Reason::Hidden, ""), "{flags:?} {hidden}");
@@ -46,7 +46,7 @@ async fn what_acls_hide_stays_whether_or_not_consul_marks_the_reply() {
 #[tokio::test(start_paused = true)]
 async fn the_health_of_what_is_still_in_sight_goes_on_crossing() {
     let mut sync = importing(TWO).await;
-    sync.consul.state().hidden.push("vm-1".into());
+    sync.consul.state().acl.hidden.push("vm-1".into());
     sync.restart(ON).await;
     sync.consul.set_health("vm-0", "id", "critical");
     settle().await;

@@ -114,7 +114,7 @@ async fn a_start_on_an_empty_consul_holds_as_a_standby_too() {
 #[tokio::test(start_paused = true)]
 async fn imports_that_stay_because_they_are_hidden_hold_back_no_other() {
     let mut sync = ten_imports(PLAIN).await;
-    sync.consul.state().hidden.extend((0..6).map(|number| format!("s{number}")));
+    sync.consul.state().acl.hidden.extend((0..6).map(|number| format!("s{number}")));
     deregister(&sync, 6..8);
     sync.restart(PLAIN).await;
     assert!(usable(&sync) == 8 && sync.is_ready() && !sync.reports(Reason::Held, ""));

@@ -4,5 +4,6 @@ mod controller;
 mod declared;
 mod endpoints;
 mod health;
+mod hidden;
 mod limit;
 mod planning;

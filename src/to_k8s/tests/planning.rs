@@ -92,7 +92,7 @@ fn each_name_gets_the_right_verdict() {
         ("-import-deny=*_*", "a_b", "a_b", None, "nothing"),
         ("-import-allow=web*", "db", "db", None, "nothing"),
         ("-import-tag=public", "db public", "db", None, "create"),
-        ("-import-tag=public", "db private", "db", Some(&db), "remove"),
+        ("-import-tag=public", "db private", "db", Some(&db), "ask about db"),
         ("-import-tag=public", "db k8s", "db", Some(&db), "nothing"),
     ];
     for (flag, listed, service, occupant, expected) in table {

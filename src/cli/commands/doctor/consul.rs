@@ -18,12 +18,12 @@ pub(super) fn failed(error: &Error) -> Finding {
 pub async fn token(context: &Context, commands: &mut Vec<String>) -> Finding {
     let credentials = &context.settings.servers.credentials;
     let anonymous = matches!(credentials, CredentialsConfig::Anonymous);
-    match context.consul.token_accessor().await {
+    match context.consul.token_identity().await {
         Ok(None) => Finding::ok("ACLs are off"),
         Ok(Some(_)) | Err(Error::UnknownToken | Error::Status(..)) if anonymous => {
             Finding::fail("ACLs are on and no token is set", "set -token-file or -auth-method-name").into_warning()
         }
-        Ok(Some(accessor)) => Finding::ok(format!("valid, with accessor {accessor}")),
+        Ok(Some(identity)) => Finding::ok(format!("valid, with accessor {}", identity.accessor)),
         Err(Error::LoginDenied(why, Some(account))) if let CredentialsConfig::Login(login) = credentials => {
             let rules = policy::needed(&context.settings, &context.consul);
             *commands = grant::commands(login, &account, &policy::render(&rules, context.consul.partition()));

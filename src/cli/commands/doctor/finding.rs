@@ -4,14 +4,15 @@ use serde::Serialize;
 
 use crate::status::Diagnosis;
 
-#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+/// From the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Grade {
     Ok,
+    Skip,
     Warn,
     Fail,
-    Skip,
 }
 
 #[derive(Serialize)]
@@ -44,6 +45,15 @@ impl Finding {
     /// `otherwise` is the fix for a diagnosis that has none.
     pub fn diagnosed(diagnosis: &Diagnosis, otherwise: &str) -> Self {
         Self::fail(&diagnosis.cause, diagnosis.fix().unwrap_or(otherwise))
+    }
+
+    /// Several as one, with the worst grade and a line for each fix.
+    pub fn joined(findings: &[Self]) -> Self {
+        let details: Vec<_> = findings.iter().map(|finding| finding.detail.as_str()).collect();
+        let mut fixes: Vec<_> = findings.iter().filter_map(|finding| finding.fix.as_deref()).collect();
+        fixes.dedup();
+        let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Grade::Ok);
+        Self { status, fix: (!fixes.is_empty()).then(|| fixes.join("\n")), ..Self::ok(details.join(". ")) }
     }
 
     pub fn into_warning(self) -> Self {

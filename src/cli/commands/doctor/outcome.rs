@@ -28,12 +28,8 @@ fn unreadable(failure: &Failure) -> Finding {
     Finding::diagnosed(failure.diagnosis(), "see what plan says").into_warning()
 }
 
-/// Several causes as one finding, with a line for each fix.
 fn joined(diagnoses: &[Diagnosis]) -> Finding {
-    let causes: Vec<_> = diagnoses.iter().map(|why| why.cause.as_str()).collect();
-    let mut fixes: Vec<_> = diagnoses.iter().filter_map(Diagnosis::fix).collect();
-    fixes.dedup();
-    Finding::fail(causes.join(". "), fixes.join("\n"))
+    Finding::joined(&diagnoses.iter().map(|why| Finding::diagnosed(why, "see what plan says")).collect::<Vec<_>>())
 }
 
 fn warning(diagnoses: impl Iterator<Item = Diagnosis>, otherwise: &str) -> Finding {

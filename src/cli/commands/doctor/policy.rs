@@ -107,17 +107,26 @@ pub fn needed(settings: &Settings, consul: &Consul) -> Vec<Rule> {
         ));
         reads_all = prefix.is_empty() && scope.block == importing.block;
     }
-    if settings.imports.is_some() && !reads_all {
-        rules.push(importing.rule(Purpose::ImportAnyName, "service_prefix", "", ("service", ANY_NAME, "read")));
-    }
-    if settings.imports.as_ref().is_some_and(|imports| imports.rules.imports_endpoints()) {
-        // An instance is hidden with its node. This rule covers one that exports may have asked for.
-        add_wider(&mut rules, importing.rule(Purpose::Other, "node_prefix", "", ("node", ANY_NAME, "read")));
+    if settings.imports.is_some() {
+        let [services, nodes] = for_imports(consul);
+        if !reads_all {
+            rules.push(services);
+        }
+        add_wider(&mut rules, nodes);
     }
     if settings.heartbeat.is_some() {
         add_heartbeat(&mut rules, settings, consul);
     }
     rules
+}
+
+/// What the token needs in each datacenter that imports come from. A service is hidden with its nodes.
+pub fn for_imports(consul: &Consul) -> [Rule; 2] {
+    let scope = Scope::of(consul.namespace());
+    [
+        scope.rule(Purpose::ImportAnyName, "service_prefix", "", ("service", ANY_NAME, "read")),
+        scope.rule(Purpose::Other, "node_prefix", "", ("node", ANY_NAME, "read")),
+    ]
 }
 
 /// In place of a rule with the same text, whose example may be narrower.

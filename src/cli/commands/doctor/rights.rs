@@ -1,4 +1,9 @@
-//! Asks Consul whether the token has each rule that these flags need.
+//! Asks Consul whether the token has each rule that these flags need, in each datacenter that is read.
+
+use std::collections::BTreeSet;
+
+use compact_str::CompactString;
+use futures::future::join_all;
 
 use super::{
     consul::failed,
@@ -7,8 +12,10 @@ use super::{
     policy::{Purpose, Rule},
 };
 use crate::{
+    catalog::local_token,
     cli::commands::{context::Context, export_preview::ExportPreview},
-    consul::{Error, Right},
+    consul::{ANY_NAME, Error, Marking, Right},
+    status::Diagnosis,
     to_consul::name_rights,
 };
 
@@ -21,44 +28,112 @@ pub async fn rights(context: &Context) -> Finding {
 }
 
 /// `None` if the servers can't be asked.
-async fn grants_all(context: &Context, rights: &[Right]) -> Result<Option<bool>, Error> {
-    Ok(context.consul.authorize(None, rights).await?.map(|allowed| !allowed.contains(&false)))
+async fn grants_all(context: &Context, datacenter: Option<&str>, rights: &[Right]) -> Result<Option<bool>, Error> {
+    Ok(context.consul.authorize(datacenter, rights).await?.map(|allowed| !allowed.contains(&false)))
+}
+
+/// Those of the rules that the token lacks there. `None` if the servers can't be asked.
+async fn lacking_in<'a>(
+    context: &Context,
+    datacenter: Option<&str>,
+    rules: &'a [Rule],
+) -> Result<Option<Vec<&'a Rule>>, Error> {
+    let mut lacking = Vec::new();
+    for rule in rules {
+        match grants_all(context, datacenter, &rule.rights).await? {
+            None => return Ok(None),
+            Some(true) => {}
+            Some(false) => lacking.push(rule),
+        }
+    }
+    Ok(Some(lacking))
+}
+
+fn listed(rules: &[&Rule]) -> String {
+    rules.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 async fn examine(context: &Context) -> Result<Finding, Error> {
-    let (rules, mut lacking) = (policy::needed(&context.settings, &context.consul), Vec::new());
-    for rule in &rules {
-        match grants_all(context, &rule.rights).await? {
-            None => return Ok(Finding::skip("these servers can't be asked what a token may do")),
-            Some(granted) => lacking.extend((!granted).then_some(rule)),
-        }
-    }
+    let rules = policy::needed(&context.settings, &context.consul);
+    let Some(lacking) = lacking_in(context, None, &rules).await? else {
+        return Ok(Finding::skip("these servers can't be asked what a token may do"));
+    };
     if lacking.is_empty() {
         return Ok(Finding::ok("all that is needed"));
     }
-    let names: Vec<_> = lacking.iter().map(ToString::to_string).collect();
-    let (detail, policy) =
-        (format!("the token lacks {}", names.join(" and ")), policy::render(&rules, context.consul.partition()));
-    if has_enough_for_now(context, &lacking).await? {
-        let detail = format!("{detail}, but has rules for single names, which serve today's");
+    let detail = format!("the token lacks {}", listed(&lacking));
+    let policy = policy::render(&rules, context.consul.partition());
+    if has_enough_for_now(context, None, &lacking).await? {
+        let detail = format!("{detail}, but its rules for single names cover the current services");
         return Ok(Finding::fail(detail, format!("add a rule for each new name, or give it this policy:\n{policy}"))
             .into_warning());
     }
     Ok(Finding::fail(detail, format!("give it this policy:\n{policy}")))
 }
 
+/// A policy may hold in some datacenters only, and a local token holds in none but its own.
+pub async fn other_datacenters(context: &Context) -> Finding {
+    let datacenters = match imported_datacenters(context).await {
+        Ok(datacenters) if datacenters.is_empty() => return Finding::skip("no other datacenter is read"),
+        Ok(datacenters) => datacenters,
+        Err(error) => return failed(&error),
+    };
+    let findings = join_all(datacenters.iter().map(async |datacenter| {
+        examine_datacenter(context, datacenter).await.unwrap_or_else(|error| {
+            let why = error.diagnosis().about(format_args!("{datacenter} can't be read"));
+            Finding::diagnosed(&why, "check its name, and that the servers have joined it")
+        })
+    }));
+    Finding::joined(&findings.await)
+}
+
+/// That of `-datacenter`, and those of declared imports. Another check reports it if Kubernetes can't be read.
+async fn imported_datacenters(context: &Context) -> Result<BTreeSet<CompactString>, Error> {
+    let Some(imports) = &context.settings.imports else { return Ok(BTreeSet::new()) };
+    let mut datacenters = BTreeSet::from_iter(context.catalog.list.datacenter().await?.remote().map(Into::into));
+    if imports.rules.allows_declarations()
+        && let Ok(informers) = context.imports(&imports.rules).await
+    {
+        datacenters.extend(informers.declared_datacenters());
+    }
+    if let Some(own) = context.consul.datacenters().await?.first() {
+        datacenters.remove(own.as_str());
+    }
+    Ok(datacenters)
+}
+
+async fn examine_datacenter(context: &Context, datacenter: &str) -> Result<Finding, Error> {
+    // With ACLs off, the question about rights would never leave our own datacenter.
+    context.catalog.list.read_name(Some(datacenter), ANY_NAME).await?;
+    let rules = policy::for_imports(&context.consul);
+    let Some(lacking) = lacking_in(context, Some(datacenter), &rules).await? else {
+        return Ok(Finding::skip(format!("{datacenter} can't be asked what a token may do")));
+    };
+    if lacking.is_empty() {
+        return Ok(Finding::ok(format!("{datacenter} can be read")));
+    }
+    let why = if context.consul.filter_header(Some(datacenter)).await?.marking == Marking::LocalToken {
+        local_token(datacenter, &listed(&lacking))
+    } else {
+        Diagnosis::new(format!("in {datacenter}, the token lacks {}", listed(&lacking)))
+            .with_fix("grant that in a policy that holds in this datacenter too")
+    };
+    let finding = Finding::diagnosed(&why, "");
+    Ok(if has_enough_for_now(context, Some(datacenter), &lacking).await? { finding.into_warning() } else { finding })
+}
+
 /// A token may have a rule for each name instead of one for all.
-async fn has_enough_for_now(context: &Context, lacking: &[&Rule]) -> Result<bool, Error> {
+async fn has_enough_for_now(context: &Context, datacenter: Option<&str>, lacking: &[&Rule]) -> Result<bool, Error> {
     let lacks = |purpose| lacking.iter().any(|rule| rule.purpose == purpose);
     if lacks(Purpose::Other) {
         return Ok(false);
     }
     if lacks(Purpose::ExportAnyName) {
         let exported = exported_names(context).await;
-        return Ok(!exported.is_empty() && grants_all(context, &exported).await? == Some(true));
+        return Ok(!exported.is_empty() && grants_all(context, None, &exported).await? == Some(true));
     }
     // Imports follow whatever the token may read.
-    Ok(!context.catalog.list.read_afresh(None).await?.value.is_empty())
+    Ok(!context.catalog.list.read_afresh(datacenter).await?.value.is_empty())
 }
 
 /// The right to write each. There are none if Kubernetes can't be read, which another check reports.

@@ -103,6 +103,7 @@ pub async fn doctor(context: &Context) -> Result<ExitCode, Failure> {
     report.check("token", &["leader"], consul::token(context, &mut acl_commands)).await;
     report.acl_commands = acl_commands;
     report.check("consul-rights", &["token"], Box::pin(rights::rights(context))).await;
+    report.check("datacenters", &["consul-rights"], Box::pin(rights::other_datacenters(context))).await;
     report.check("kubernetes", &[], kubernetes::api_server(context)).await;
     report.check("kubernetes-rights", &["kubernetes"], kubernetes::rights(context)).await;
     report.check("owner", &["token"], Box::pin(consul::owner(context))).await;
