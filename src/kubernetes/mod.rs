@@ -46,7 +46,7 @@ pub use leadership::{Leadership, Role};
 pub use lease::{Election, LeaseConfig};
 pub use names::{is_dns_label, is_dns_name};
 pub use reflector::{IfForbidden, Reflector};
-pub use resources::{Decoded, Pod, Service, ServicePort, ServiceType, Slice, Spec};
+pub use resources::{Decoded, Pod, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};
 pub use selection::{NamespaceFilter, Selection};
 pub use selector::parse_selector;
 #[cfg(any(test, fuzzing))]

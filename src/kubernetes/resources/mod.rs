@@ -9,5 +9,5 @@ mod slice;
 pub use decoded::Decoded;
 pub use ingress::Ingress;
 pub use node::{Node, NodeAddresses, node};
-pub use service::{Service, ServicePort, ServiceType, Spec};
+pub use service::{Service, ServicePort, ServiceType, Spec, TargetPort};
 pub use slice::{Pod, Slice};

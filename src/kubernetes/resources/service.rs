@@ -1,7 +1,7 @@
 //! A Service that may be exported.
 
 use compact_str::CompactString;
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
 use kube::core::{Selector, SelectorExt};
 
 use super::decoded::{Decoded, all_compact, compact};
@@ -22,6 +22,15 @@ pub struct ServicePort {
     pub name: CompactString,
     pub port: i32,
     pub node_port: Option<i32>,
+    pub target: TargetPort,
+}
+
+/// Where a Service's port leads on each pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TargetPort {
+    Number(i32),
+    /// Only the slices tell its number, and a pod may lack it.
+    Named,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +88,11 @@ fn spec(spec: core::ServiceSpec, status: core::ServiceStatus) -> Result<Spec, St
         name: compact(port.name).unwrap_or_default(),
         port: port.port,
         node_port: port.node_port.filter(|number| *number > 0),
+        target: match port.target_port {
+            Some(IntOrString::String(_)) => TargetPort::Named,
+            Some(IntOrString::Int(number)) => TargetPort::Number(number),
+            None => TargetPort::Number(port.port),
+        },
     };
     let cluster_ips = spec.cluster_ips.unwrap_or_else(|| spec.cluster_ip.into_iter().collect());
     let entries = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();

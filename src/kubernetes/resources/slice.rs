@@ -82,6 +82,11 @@ impl Slice {
         }
     }
 
+    /// The number that its pods have for the Service's port of this name.
+    pub fn port(&self, name: &str) -> Option<i32> {
+        self.ports.iter().find(|(own, _)| own == name)?.1
+    }
+
     /// The addresses at which two versions of a slice differ. `None` if there is more to it than that.
     pub fn changed_pods(versions: [Option<&Self>; 2]) -> Option<BTreeSet<CompactString>> {
         let [old, new] = versions.map(|slice| slice.map_or(Some(&[][..]), |slice| slice.pods.as_deref().ok()));

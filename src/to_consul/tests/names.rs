@@ -40,6 +40,25 @@ async fn each_entry_is_one_more_name_on_its_port() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_lacks_the_port_is_left_out_of_the_name_for_that_port() {
+    let ports = json!([{"name": "http", "port": 80, "nodePort": 30080}, {"name": "rpc", "port": 90, "targetPort": "rpc", "nodePort": 30090}]);
+    let older = merged(slice("shop/web.old", &["10.0.0.2"]), json!({"ports": [{"name": "http", "port": 8080}]}));
+    let calls = (PORT_NAMES, "rpc=calls");
+    for (flag, annotations, expected) in [
+        ("", &[calls][..], "calls 10.0.0.1:9090 critical"),
+        ("-consul-multiport", &[calls], "calls 10.0.0.1:9090 critical"),
+        ("", &[("name", "calls"), ("port", "RPC")], "calls 10.0.0.1:9090 critical"),
+        ("", &[calls, ("catalog-sync/address", "cluster-ip")], "calls 10.96.0.1:90 critical"),
+    ] {
+        let web = merged(web(annotations), json!({"spec": {"ports": ports}}));
+        let sync = Harness::with(&[flag], &[web, older.clone(), slice("shop/web.new", &["!10.0.0.1"])]).await;
+        let mut exports = sync.exports();
+        exports.retain(|line| line.starts_with("calls"));
+        assert_eq!(exports, [expected], "{flag} {annotations:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wrong_entry_changes_nothing_even_across_a_restart() {
     let too_many = "rpc=calls,".repeat(65);
     for list in ["", "rpc", "rcp=calls", "rpc=", "=calls", "rpc=calls http=x", "rpc=WEB", "*, rcp=calls", &too_many] {
