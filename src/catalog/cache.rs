@@ -61,6 +61,10 @@ impl Catalog {
         Ok(answer.value.instances.into_values().collect())
     }
 
+    pub async fn agents_without_ports(&self) -> Result<BTreeMap<String, String>, Error> {
+        self.consul.agents_without_ports().await
+    }
+
     pub fn is_reachable(&self) -> bool {
         self.consul.servers.has_healthy()
     }

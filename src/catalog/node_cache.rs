@@ -62,7 +62,8 @@ pub struct NodeCache {
 
 impl NodeCache {
     pub(super) fn new(client: NodeClient, budget: Arc<ReadBudget>, status: &Status) -> Self {
-        let (store, drift, reread, loaded) = Default::default();
+        let store = Arc::new(Mutex::new(NodeStore::new(client.tag.clone())));
+        let (drift, reread, loaded) = Default::default();
         Self { client, budget, status: status.clone(), store, drift, reread, loaded }
     }
 

@@ -26,7 +26,7 @@ pub struct NodeClient {
     pub(super) consul: Consul,
     pub name: NodeName,
     shards: u16,
-    tag: CompactString,
+    pub(super) tag: CompactString,
 }
 
 impl NodeClient {

@@ -33,6 +33,8 @@ struct NodeContents {
 pub struct NodeStore {
     shards: BTreeMap<Shard, NodeContents>,
     by_name: HashMap<ServiceName, BTreeSet<(Shard, CompactString)>>,
+    own_tag: CompactString,
+    has_seen_ports: bool,
 }
 
 /// What somebody else changed.
@@ -51,6 +53,15 @@ pub(super) struct Merged {
 pub(super) struct OpenServicesRead(OpenRead<()>, OpenRead<InstanceKey>);
 
 impl NodeStore {
+    pub(super) fn new(own_tag: CompactString) -> Self {
+        Self { own_tag, ..Self::default() }
+    }
+
+    /// Whether any of our instances has `Ports`, or has had them since this process started.
+    pub fn has_seen_ports(&self) -> bool {
+        self.has_seen_ports
+    }
+
     pub fn record(&self, shard: Shard) -> Option<&Node> {
         self.shards.get(&shard)?.record.rows().get(&())
     }
@@ -161,6 +172,8 @@ impl NodeStore {
         before: Option<&Instance>,
     ) -> impl Iterator<Item = ServiceName> + use<> {
         let (old, new) = (before.map(Instance::service_name), self.instance(shard, key).map(|now| now.service_name()));
+        self.has_seen_ports |=
+            self.instance(shard, key).is_some_and(|now| !now.ports.is_empty() && now.has_tag(&self.own_tag));
         let entry = (shard, key.id.clone());
         if let Some(old) = &old
             && let Some(entries) = self.by_name.get_mut(old)

@@ -1,6 +1,6 @@
 //! What only some servers offer: `Ports`, and Enterprise's partitions and namespaces.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use http::{Method, StatusCode};
 use serde::{Deserialize, de::IgnoredAny};
@@ -42,7 +42,39 @@ struct AgentVersion {
     version: String,
 }
 
+/// The gossip status of an agent that runs.
+const ALIVE: u8 = 1;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GossipMember {
+    name: String,
+    status: u8,
+    tags: Option<GossipTags>,
+}
+
+#[derive(Deserialize)]
+struct GossipTags {
+    /// `VERSION:COMMIT`.
+    build: Option<String>,
+}
+
 impl Consul {
+    /// The running agents that don't know `Ports`, by name, each with its version.
+    ///
+    /// It asks gossip, since an old agent wipes the version that the leader puts into its node's meta.
+    pub async fn agents_without_ports(&self) -> Result<BTreeMap<String, String>, Error> {
+        // The filter only keeps the reply small.
+        let before_ports = r"Tags.build matches `^(0\.|1\.([0-9]|1[0-9]|2[01])\.)`";
+        let path = self.path("/v1/agent/members", &[("segment", Some("_all")), ("filter", Some(before_ports))]);
+        let members: Option<Vec<GossipMember>> = self.servers.call(Request::get(path)).await?.json()?;
+        let old = |GossipMember { name, status, tags }| {
+            let version = tags?.build?.split(':').next()?.to_owned();
+            (status == ALIVE && Version::parse(&version)? < Version::PORTS).then_some((name, version))
+        };
+        Ok(members.into_iter().flatten().filter_map(old).collect())
+    }
+
     /// To be called before anything else. Names a flag that these servers can't honour, if there is one.
     pub async fn negotiate(&self) -> Result<Option<Diagnosis>, Error> {
         self.read_token_tenancy().await?;

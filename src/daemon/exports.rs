@@ -9,7 +9,7 @@ use crate::{
     reconcile::{FirstComparison, RemovalLimit},
     status::{Condition, Side, Status},
     to_consul,
-    to_consul::{Config, compare, denial, report_stranded, respect_claim},
+    to_consul::{Config, compare, denial, report_old_agents, report_stranded, respect_claim},
 };
 
 /// The replica owns it.
@@ -51,6 +51,7 @@ impl Exports {
             biased;
             () = to_consul::run(config, owner, &self.informer, catalog, &self.first, status, stop) => {}
             () = forever(owner.map(|owner| report_stranded(catalog, &config.rules, owner, config.interval, status))) => {}
+            () = report_old_agents(catalog, &config.rules, config.interval, status) => {}
         }
     }
 

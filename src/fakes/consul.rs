@@ -266,14 +266,12 @@ impl State {
             }
             ["catalog", "services"] => self.list(reader),
             ["catalog", "register"] => {
-                self.catalog.index += 1;
-                let service = json!({"Service": {"Verb": "set", "Node": body["Node"], "Service": body["Service"]}});
-                let check =
-                    body["Check"].is_object().then(|| json!({"Check": {"Verb": "set", "Check": body["Check"]}}));
-                let ops: Vec<_> = [service].into_iter().chain(check).collect();
-                let is_applied = ops.iter().all(|op| self.catalog.apply(op).is_ok());
+                let ops = match self.catalog.register(&body) {
+                    Ok(ops) => ops,
+                    Err(why) => return (500, json!(why)),
+                };
                 self.transactions.push(Transaction { ops, after: self.catalog.clone() });
-                json!(is_applied)
+                json!(true)
             }
             ["kv", ..] => {
                 let mut entries = self.catalog.keys.starting_with(path.trim_start_matches("/v1/kv/"));
@@ -326,7 +324,7 @@ impl State {
         after.index += 1;
         for (place, op) in ops.iter().enumerate() {
             let is_denied = self.denied.iter().any(|word| op.to_string().contains(word));
-            match if is_denied { Err("Permission denied") } else { after.apply(op) } {
+            match if is_denied { Err("Permission denied") } else { after.apply(&without_ports(op)) } {
                 Ok(result) => results.extend(result),
                 Err(why) => errors.push(json!({"OpIndex": place, "What": why})),
             }
@@ -338,6 +336,15 @@ impl State {
         self.transactions.push(Transaction { ops: ops.to_vec(), after });
         (200, json!({"Results": results}))
     }
+}
+
+/// A transaction takes no `Ports`, and so removes the stored ones.
+fn without_ports(op: &Value) -> Value {
+    let mut op = op.clone();
+    if let Some(Value::Object(service)) = op.pointer_mut("/Service/Service") {
+        service.remove("Ports");
+    }
+    op
 }
 
 impl Transport for FakeConsul {

@@ -28,6 +28,15 @@ fn on_node<'a>(table: &'a BTreeMap<Key, Value>, node: &str) -> Vec<&'a Value> {
     table.iter().filter(|(key, _)| key.0.eq_ignore_ascii_case(node)).map(|(_, value)| value).collect()
 }
 
+/// What Consul compares of an instance.
+fn compared(service: &Value) -> Value {
+    let ports = service["Ports"].as_array().into_iter().flatten();
+    let ports: BTreeMap<_, _> = ports.map(|port| (text(&port["Name"]), &port["Port"])).collect();
+    let mut service = service.clone();
+    (service["Ports"], service["ModifyIndex"]) = (json!(ports), Value::Null);
+    service
+}
+
 impl FakeCatalog {
     pub fn nodes(&self) -> Vec<&Value> {
         self.nodes.values().collect()
@@ -64,6 +73,29 @@ impl FakeCatalog {
 
     pub fn critical_checks(&self) -> Vec<&Value> {
         self.checks.values().filter(|check| check["Status"] == "critical").collect()
+    }
+
+    /// Applies a body of `/v1/catalog/register`, and returns the operations that it comes to.
+    pub fn register(&mut self, body: &Value) -> Result<Vec<Value>, &'static str> {
+        let mut service = body["Service"].clone();
+        let ports = service["Ports"].as_array().cloned().unwrap_or_default();
+        if !ports.is_empty() && service["Port"] != 0 {
+            return Err("Cannot set both Port and Ports");
+        }
+        if !ports.is_empty() && ports.iter().all(|port| port["Default"] != true) {
+            return Err("One of the Ports must be marked as Default");
+        }
+        // Consul's comparison ignores which port is the default, so a change of that alone is lost.
+        let stored = self.services.get(&key(&body["Node"], &service, "ID"));
+        if let Some(stored) = stored.filter(|stored| compared(stored) == compared(&service)) {
+            service = stored.clone();
+        }
+        let service = json!({"Service": {"Verb": "set", "Node": body["Node"], "Service": service}});
+        let check = body["Check"].is_object().then(|| json!({"Check": {"Verb": "set", "Check": body["Check"]}}));
+        let ops: Vec<_> = [service].into_iter().chain(check).collect();
+        self.index += 1;
+        ops.iter().try_for_each(|op| self.apply(op).map(drop))?;
+        Ok(ops)
     }
 
     /// Applies one operation of `/v1/txn`, and returns its result if it has one.

@@ -169,7 +169,9 @@ impl Harness {
 fn lines(catalog: &FakeCatalog) -> Vec<String> {
     let line = |instance: &Value| {
         let health = instance["Checks"][0]["Status"].as_str().unwrap_or("unchecked");
-        format!("{} {}:{} {health}", text(&instance["Service"]), text(&instance["Address"]), instance["Port"])
+        let default = instance["Ports"].as_array().into_iter().flatten().find(|port| port["Default"] == true);
+        let port = &default.unwrap_or(instance)["Port"];
+        format!("{} {}:{port} {health}", text(&instance["Service"]), text(&instance["Address"]))
     };
     let mut lines: Vec<_> = catalog.instances().iter().map(line).collect();
     lines.sort();

@@ -3,6 +3,7 @@
 use super::{
     config::Rules,
     node_plan::{NodeStep, create_node, new_node},
+    port_memory::forget_ports,
 };
 use crate::{
     catalog::{NodeStore, Shard, tag_in_key},
@@ -51,8 +52,14 @@ pub fn claim(nodes: &NodeStore, rules: &Rules, owner: Option<&str>) -> Result<Op
     Ok(Some(NodeStep::put(Shard::BASE, action, node, format!("claimed by {owner}"))))
 }
 
-/// Gives up the claim, and leaves the node to whoever else is on it.
+/// Gives up the claim and the record of ports, and leaves the node to whoever else is on it.
 pub fn release(mut node: Node, tag: &str) -> Option<NodeStep> {
-    let owner = node.meta.remove(&claim_key(tag))?;
-    Some(NodeStep::put(Shard::BASE, Action::Update, node, format!("no longer claimed by {owner}")))
+    let pairs = node.meta.len();
+    forget_ports(&mut node.meta, tag);
+    let detail = match node.meta.remove(&claim_key(tag)) {
+        Some(owner) => format!("no longer claimed by {owner}"),
+        None if node.meta.len() < pairs => "without its record of the ports in use".into(),
+        None => return None,
+    };
+    Some(NodeStep::put(Shard::BASE, Action::Update, node, detail))
 }

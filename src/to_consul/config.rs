@@ -57,7 +57,8 @@ pub struct Rules {
     pub has_heartbeat: bool,
     pub ingress_balancer: bool,
     pub node_port_address: NodeAddressType,
-    pub multiport: bool,
+    /// `None` leaves it to what Consul holds.
+    pub multiport: Option<bool>,
     /// Where imports may be declared. `None` with `-to-k8s=false`, when that may be up to another installation.
     pub import_namespaces: Option<NamespaceFilter>,
 }

@@ -1,6 +1,6 @@
 //! The export loop: take in what changed, plan those names, write the difference.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, mem, time::Duration};
 
 use compact_str::CompactString;
 use futures::future::join_all;
@@ -16,8 +16,10 @@ use super::{
     index::{NameIndex, Reindexed},
     inputs::Inputs,
     node_keeper::{NodeKeeper, Permission},
+    node_plan::NodeStep,
     plan::{Plan, conditions_of, plan},
     pod_changes::PodChanges,
+    port_memory::{PortMemory, writes_ports},
     refusals::Refusals,
     step::Step,
 };
@@ -47,6 +49,9 @@ struct Controller<'a> {
     /// Conflicts are told by instance ID.
     queue: WorkQueue<ServiceName, CompactString>,
     pod_changes: PodChanges,
+    ports: PortMemory,
+    /// As the last pass found it. A change calls for a new plan of every name.
+    writes_ports: bool,
     resync: Resync,
     batcher: Batcher,
     refusals: Refusals,
@@ -89,6 +94,8 @@ pub async fn run(
         dependents: Dependents::new(),
         queue: WorkQueue::new(config.interval),
         pod_changes: PodChanges::default(),
+        ports: PortMemory::default(),
+        writes_ports: false,
         resync: Resync::default(),
         batcher: Batcher::default(),
         refusals: Refusals::default(),
@@ -211,7 +218,7 @@ impl Controller<'_> {
     }
 
     fn resync(&mut self) {
-        self.node_keeper.tidy_later();
+        self.node_keeper.on_resync();
         self.index.forget_former(&self.catalog.nodes.store());
         // A backlog is a comparison in progress.
         if !self.queue.has_bulk() && !self.batcher.has_bulk_ops(1) {
@@ -238,12 +245,21 @@ impl Controller<'_> {
                 return Ok(Pass::Busy);
             }
         }
+        let writes_ports = writes_ports(&self.catalog.nodes.store(), &self.config.rules);
+        if mem::replace(&mut self.writes_ports, writes_ports) != writes_ports {
+            self.add_all(Trigger::Load);
+        }
         let (transactions, limits) =
             (if self.config.rules.shards > 1 { SHARDED_TRANSACTIONS } else { 1 }, self.catalog.txn_limits());
         if !self.plan_a_while(transactions * limits.0.ops) {
             return Ok(Pass::Busy);
         }
         self.judge_removals();
+        // The record of a name's last port goes before the removal of its last instance.
+        if let Some(step) = self.port_record() {
+            self.node_keeper.record(step, &self.writer, &mut self.outdated).await?;
+            return Ok(Pass::Wrote);
+        }
         let batches = self.batcher.take_batches(transactions, limits);
         if !batches.is_empty() {
             return self.write(batches).await.map(|()| Pass::Wrote);
@@ -257,6 +273,12 @@ impl Controller<'_> {
         }
         self.queue.shrink();
         self.node_keeper.tidy(&self.writer).await.map(|()| Pass::Idle)
+    }
+
+    fn port_record(&mut self) -> Option<NodeStep> {
+        let (cluster, nodes) = (&self.informer.cluster.lock(), &self.catalog.nodes.store());
+        self.node_keeper
+            .record_step(&self.ports, Inputs { cluster, index: &self.index, nodes, rules: &self.config.rules })
     }
 
     /// Returns whether everything that can be written next has been planned.
@@ -281,6 +303,7 @@ impl Controller<'_> {
                 if !self.holds.is_undecided(&name) {
                     plan_comeback(&name, &mut plan, &self.catalog.presence, inputs);
                 }
+                self.ports.observe(&name, plan.pod_port);
                 self.pod_changes.observe(&name, &plan, inputs);
                 self.accept(name, trigger, plan);
             }

@@ -10,6 +10,7 @@ use super::{
     incumbents::Incumbents,
     inputs::Inputs,
     naming::name_service,
+    port_memory::{PodPort, last_port, writes_ports},
     translate::{Candidate, instance_id, translate},
 };
 use crate::{
@@ -29,6 +30,7 @@ pub struct Desired<'a> {
     inputs: Inputs<'a>,
     /// See `Plan::is_of_pods`.
     pub is_of_pods: bool,
+    pub pod_port: Option<PodPort>,
     /// The name's instances that have our tag, by ID, on each shard that has one.
     pub stored: AHashMap<&'a str, Vec<(Shard, &'a Arc<Instance>)>>,
     candidates: Vec<Candidate<'a>>,
@@ -55,11 +57,16 @@ impl<'a> Desired<'a> {
         }
         let keys = inputs.index.services_of(name);
         let instances = stored.values().flatten().map(|(_, instance): &(_, &'a Arc<Instance>)| &***instance).collect();
-        let incumbents = Incumbents { instances, is_shared: keys.len() > 1 };
-        let is_of_pods = keys.len() == 1 && (inputs.rules.multiport || !incumbents.have_ports());
+        let incumbents = Incumbents {
+            instances,
+            is_shared: keys.len() > 1,
+            last_port: if stored.is_empty() { last_port(name, inputs.nodes, inputs.rules) } else { None },
+            have_ports: writes_ports(inputs.nodes, inputs.rules),
+        };
         let mut desired = Self {
             inputs,
-            is_of_pods,
+            is_of_pods: keys.len() == 1,
+            pod_port: None,
             stored,
             candidates,
             unsure,
@@ -93,6 +100,7 @@ impl<'a> Desired<'a> {
         }
         self.candidates.extend(candidates);
         self.is_of_pods &= findings.are_pods;
+        self.pod_port = findings.pod_port;
         self.services.push(service.subject(key));
         for (reason, diagnosis) in findings.faults.into_iter().take(MAX_FAULTS_PER_SERVICE) {
             let condition = Condition::new(service.subject(key), reason, diagnosis);

@@ -11,14 +11,13 @@ pub struct Incumbents<'a> {
     pub instances: Vec<&'a Instance>,
     /// Several Services have the name, so an instance need not be from the one at hand.
     pub is_shared: bool,
+    /// For a name without instances, the port that its last pod was on.
+    pub last_port: Option<i64>,
+    /// Whether the installation writes `Ports`.
+    pub have_ports: bool,
 }
 
 impl Incumbents<'_> {
-    /// A query for a named port fails as soon as one instance lacks `Ports`.
-    pub fn have_ports(&self) -> bool {
-        self.instances.iter().any(|instance| !instance.ports.is_empty())
-    }
-
     /// The name and the number of the slice's first port, if the Service's pods are on that and not on its own first.
     pub fn port_to_keep(&self, targets: &[Target]) -> Option<(CompactString, i64)> {
         let mut differing =
@@ -26,8 +25,8 @@ impl Incumbents<'_> {
         differing.peek()?;
         // Its pods may all have been replaced, so their addresses count only where they have to.
         let place = |address, port| (self.is_shared.then_some(address), port);
-        let held: AHashSet<_> =
-            self.instances.iter().map(|instance| place(instance.address.as_str(), instance.port)).collect();
+        let stored = self.instances.iter().map(|instance| place(instance.address.as_str(), instance.port));
+        let held: AHashSet<_> = stored.chain(self.last_port.map(|port| (None, port))).collect();
         if targets.iter().any(|target| held.contains(&place(target.address, target.ports.main))) {
             return None;
         }

@@ -9,7 +9,9 @@ use super::{
     apply::{StepResult, Writer},
     claim::claim,
     config::Rules,
+    inputs::Inputs,
     node_plan::{NodeStep, node_conditions, remark_shards, surplus_shards},
+    port_memory::PortMemory,
 };
 use crate::{
     backoff::Backoff,
@@ -17,6 +19,9 @@ use crate::{
     consul::Error,
     status::{Condition, Diagnosis, ReadinessGate, Reason, Reporter, Status, Subject},
 };
+
+/// After this many failures, instances are written without the record of ports, until the next comparison.
+const RECORD_TRIES: u32 = 3;
 
 pub enum Permission {
     Granted,
@@ -26,7 +31,7 @@ pub enum Permission {
     Unclaimed(Box<NodeStep>),
 }
 
-/// Holds the claim, and tidies up shards. The controller owns it.
+/// Holds the claim, writes the record of ports, and tidies up shards. The controller owns it.
 pub struct NodeKeeper<'a> {
     rules: &'a Rules,
     owner: Option<&'a str>,
@@ -35,6 +40,9 @@ pub struct NodeKeeper<'a> {
     claim_holds: bool,
     claim_backoff: Backoff,
     claim_gate: ReadinessGate,
+    /// Writes of the record of ports that have failed in a row.
+    record_failures: u32,
+    record_refusal: Reporter,
     needs_tidying: bool,
     conditions: Reporter,
 }
@@ -48,6 +56,8 @@ impl<'a> NodeKeeper<'a> {
             claim_holds: false,
             claim_backoff: Backoff::slow(),
             claim_gate: status.gate(),
+            record_failures: 0,
+            record_refusal: status.conditions.reporter(),
             needs_tidying: true,
             conditions: status.conditions.reporter(),
         }
@@ -59,6 +69,11 @@ impl<'a> NodeKeeper<'a> {
 
     pub fn tidy_later(&mut self) {
         self.needs_tidying = true;
+    }
+
+    pub fn on_resync(&mut self) {
+        self.needs_tidying = true;
+        self.record_failures = 0;
     }
 
     /// Whether instances may be written.
@@ -81,7 +96,7 @@ impl<'a> NodeKeeper<'a> {
         }
     }
 
-    /// Sends the write that `permission` asked for. If that fails, `outdated` gets the base node.
+    /// Sends the write that `permission` asked for.
     pub async fn claim(
         &mut self,
         step: NodeStep,
@@ -89,21 +104,43 @@ impl<'a> NodeKeeper<'a> {
         outdated: &mut BTreeSet<Shard>,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
-        let result = writer.write_node(step).await;
-        if result != Ok(StepResult::Written) {
-            outdated.insert(Shard::BASE);
-        }
-        let why = match result? {
-            StepResult::Written => return Ok(()),
-            StepResult::Refused(why) => why,
-            StepResult::Stale | StepResult::Unwritten => {
-                Diagnosis::new("it can't be claimed, since another writer keeps changing it")
-            }
-        };
+        let Some(why) = write_base(step, writer, outdated).await? else { return Ok(()) };
         let pause = self.claim_backoff.fail();
         if self.claim_backoff.is_persistent() {
             self.claim_gate.fail(Condition::new(Subject::ConsulNode(self.rules.node.0.clone()), Reason::Refused, why));
             stop.run_until_cancelled(sleep(pause)).await;
+        }
+        Ok(())
+    }
+
+    /// The write that `ports` asks for, unless such writes keep failing.
+    pub fn record_step(&mut self, ports: &PortMemory, inputs: Inputs) -> Option<NodeStep> {
+        if self.record_failures >= RECORD_TRIES {
+            return None;
+        }
+        let step = ports.step(inputs);
+        if step.is_none() {
+            self.record_failures = 0;
+            self.record_refusal.clear();
+        }
+        step
+    }
+
+    pub async fn record(
+        &mut self,
+        step: NodeStep,
+        writer: &Writer<'_>,
+        outdated: &mut BTreeSet<Shard>,
+    ) -> Result<(), Error> {
+        let Some(why) = write_base(step, writer, outdated).await? else { return Ok(()) };
+        self.record_failures += 1;
+        if self.record_failures >= RECORD_TRIES {
+            let why = why.about("the ports in use can't be recorded, so a moment without pods may change them");
+            self.record_refusal.set([Condition::new(
+                Subject::ConsulNode(self.rules.node.0.clone()),
+                Reason::Refused,
+                why,
+            )]);
         }
         Ok(())
     }
@@ -127,4 +164,21 @@ impl<'a> NodeKeeper<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns why the base node was not written, if it wasn't. `outdated` then gets that node.
+async fn write_base(
+    step: NodeStep,
+    writer: &Writer<'_>,
+    outdated: &mut BTreeSet<Shard>,
+) -> Result<Option<Diagnosis>, Error> {
+    let result = writer.write_node(step).await;
+    if result != Ok(StepResult::Written) {
+        outdated.insert(Shard::BASE);
+    }
+    Ok(match result? {
+        StepResult::Written => None,
+        StepResult::Refused(why) => Some(why),
+        StepResult::Stale | StepResult::Unwritten => Some(Diagnosis::new("another writer keeps changing the node")),
+    })
 }

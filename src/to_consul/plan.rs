@@ -7,6 +7,7 @@ use compact_str::CompactString;
 use super::{
     desired::Desired,
     inputs::Inputs,
+    port_memory::PodPort,
     readiness,
     step::{Placed, Step},
 };
@@ -30,6 +31,8 @@ pub struct Plan {
     /// Once it is written, the name has one Service's pods and nothing else, each as an instance that depends on no
     /// other pod, and nothing is wrong with it.
     pub is_of_pods: bool,
+    /// For the `PortMemory`.
+    pub pod_port: Option<PodPort>,
     /// Everything that the name should hold, whether it does or not.
     pub wanted: Vec<Placed>,
     pub services: Vec<Subject>,
@@ -170,6 +173,7 @@ fn plan_on(home: Shard, name: &ServiceName, only_pods: Option<&BTreeSet<CompactS
         desired.conditions.extend(conditions_of(name, &desired.services, Reason::Taken, &diagnosis));
     }
     plan.is_of_pods = desired.is_of_pods && desired.conditions.is_empty();
+    plan.pod_port = desired.pod_port;
     plan.dependencies = desired.take_dependencies();
     Plan { services: desired.services, conditions: desired.conditions, hints: desired.hints, ..plan }
 }

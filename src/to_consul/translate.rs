@@ -11,6 +11,7 @@ use super::{
     incumbents::Incumbents,
     meta::{NAMESPACE_META, POD_NAME_META, ROUTE_META},
     naming::{Export, Source},
+    port_memory::PodPort,
     ports::PortRule,
     sources::{Findings, Search, Target, balancer, gateway, ingress, node_port, pods},
 };
@@ -19,7 +20,7 @@ use crate::{
     consul::{Index, Instance, Meta},
     display,
     fingerprint::fingerprint,
-    kubernetes::{Pod, Service, Spec, View},
+    kubernetes::{Pod, Service, Spec, TargetPort, View},
     object_key::ObjectKey,
     status::{Diagnosis, Reason},
 };
@@ -57,7 +58,7 @@ pub fn translate<'a>(
         choice: only_port
             .map_or_else(|| port_choice(annotations, spec, &mut mistakes), |port| PortChoice::Named(&port.name)),
         kept: None,
-        multiport: rules.multiport || incumbents.have_ports(),
+        multiport: incumbents.have_ports,
     };
     let mut search = Search { key, spec, view, rules, incumbents, ports, only_port, findings: Findings::default() };
     let mut targets = find(source, &mut search);
@@ -69,6 +70,7 @@ pub fn translate<'a>(
             targets = find(source, &mut search);
         }
     }
+    search.findings.pod_port = pod_port(&targets, &search);
 
     let weights = annotations.weights().map_err(|why| mistakes.push(why)).unwrap_or_default();
     let (tags, left_out) = annotations.tags();
@@ -117,6 +119,22 @@ fn find<'a>(source: Source, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
         Source::ExternalIps => balancer::external_ips(search),
         Source::ClusterIp => balancer::cluster_ips(search),
     }
+}
+
+fn pod_port(targets: &[Target], search: &Search) -> Option<PodPort> {
+    let [first, _, ..] = &*search.spec.ports else { return None };
+    if !search.findings.are_pods || search.ports.choice != PortChoice::First || search.incumbents.is_shared {
+        return None;
+    }
+    if !targets.is_empty() {
+        return search.ports.kept.is_none().then_some(PodPort::First);
+    }
+    if search.findings.incomplete {
+        return None;
+    }
+    let last = search.incumbents.instances.first()?.port;
+    let is_first = matches!(first.target, TargetPort::Number(number) if i64::from(number) == last);
+    (!is_first).then_some(PodPort::Last(last))
 }
 
 fn kept_port(name: &str, number: i64, spec: &Spec) -> Diagnosis {

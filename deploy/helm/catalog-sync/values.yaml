@@ -138,8 +138,9 @@ syncCatalog:
   balancerHealth: false
   # -- The node address of a NodePort Service: ExternalFirst, ExternalOnly or InternalOnly.
   nodePortSyncType: ExternalFirst
-  # -- Consul 1.22 and later: register all of a Service's ports on each instance.
-  consulMultiport: false
+  # -- Consul 1.22 and later: register all of a Service's ports on each instance, as `Ports`. Unset, that goes on once
+  # any of our instances has them, as after consul-k8s 1.9. `false` removes them.
+  consulMultiport: null
   ingress:
     # -- Export a Service that stands behind an Ingress under the Ingress's host.
     enabled: false

@@ -13,7 +13,9 @@ use crate::{
     cli::failure::Failure,
     status::{Diagnosis, Subject},
     to_consul,
-    to_consul::{claim, find_stranded, node_conditions, remark_shards, surplus_shards},
+    to_consul::{
+        Inputs, PortMemory, claim, find_old_agents, find_stranded, node_conditions, remark_shards, surplus_shards,
+    },
     to_k8s,
 };
 
@@ -54,6 +56,7 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
         let (config, owner) = (&exports.config, exports.owner.id.as_deref());
         report.problems.extend(to_consul::typos(config, &exports.informer.cluster.lock()));
         report.problems.extend(find_stranded(&context.catalog, &config.rules, owner).await?);
+        report.problems.extend(find_old_agents(&context.catalog, &config.rules).await.ok().flatten());
         plan_exports(exports, imports.as_mut(), &mut report).await?;
     }
     if let Some(imports) = &imports {
@@ -82,16 +85,19 @@ async fn plan_exports(
         }
     }
     report.problems.extend(exports.conditions.iter().cloned());
+    let mut ports = PortMemory::default();
     for name in exports.names() {
         let (changes, plan) = exports.simulate(&name);
+        ports.observe(&name, plan.pod_port);
         if let Some(imports) = imports.as_deref_mut().filter(|_| plan.wanted.is_empty() && !changes.is_empty()) {
             imports.foresee(&name.name, &changes).await?;
         }
         report.changes.extend(changes);
         report.problems.extend(plan.conditions);
     }
-    let nodes = exports.nodes.store();
-    let tidying = remark_shards(&nodes, rules).into_iter().chain(surplus_shards(&nodes, rules));
+    let (cluster, nodes) = (exports.informer.cluster.lock(), exports.nodes.store());
+    let record = ports.step(Inputs { cluster: &cluster, index: &exports.index, nodes: &nodes, rules });
+    let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus_shards(&nodes, rules));
     report.changes.extend(tidying.map(|step| step.change));
     report.problems.extend(node_conditions(&nodes, rules));
     Ok(())

@@ -239,9 +239,9 @@ pub struct Exports {
     /// Spread the instances over this many nodes, up to 1024
     #[arg(long, value_name = "COUNT", default_value = "1", value_parser = values::shards)]
     pub consul_node_shards: u16,
-    /// Write Ports for every name, not only for those that have them. Needs Consul 1.22 or later
-    #[arg(long)]
-    pub consul_multiport: bool,
+    /// Write Consul's Ports, which needs 1.22 or later. Unset, they are written once any of our instances has them
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
+    pub consul_multiport: Option<bool>,
     /// Claim the node and tag under this ID, or with auto under the cluster's own
     #[arg(long, value_name = "ID", value_parser = values::tag)]
     pub owner_id: Option<String>,

@@ -58,7 +58,7 @@ impl Settings {
             partition: enterprise.partition.clone(),
             namespace: enterprise.namespace.clone(),
             all_namespaces: enterprise.enable_namespaces && general.to_consul,
-            multiport: exports.consul_multiport && general.to_consul,
+            multiport: exports.consul_multiport == Some(true) && general.to_consul,
         };
         let lease = LeaseConfig {
             namespace: operation.leader_elect_namespace.unwrap_or_else(|| imports.k8s_write_namespace.clone()),

@@ -7,6 +7,7 @@ use crate::{
     to_consul::{
         config::Rules,
         incumbents::Incumbents,
+        port_memory::PodPort,
         ports::{PortRule, Ports},
     },
 };
@@ -31,6 +32,7 @@ pub struct Findings {
     pub incomplete: bool,
     /// Each address is a pod's own.
     pub are_pods: bool,
+    pub pod_port: Option<PodPort>,
     pub faults: Vec<(Reason, Diagnosis)>,
     /// Why addresses are missing that a user might expect, which is no fault.
     pub hints: Vec<String>,

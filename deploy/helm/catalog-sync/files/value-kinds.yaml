@@ -4,7 +4,7 @@ switch: [
   global.federation.enabled, global.enableConsulNamespaces, global.adminPartitions.enabled, global.metrics.enabled,
   global.openshift.enabled, externalServers.enabled, externalServers.useSystemRoots, externalServers.skipServerWatch,
   syncCatalog.toConsul, syncCatalog.default, syncCatalog.addK8SNamespaceSuffix, syncCatalog.syncClusterIPServices,
-  syncCatalog.syncLoadBalancerEndpoints, syncCatalog.consulMultiport, syncCatalog.ingress.enabled,
+  syncCatalog.syncLoadBalancerEndpoints, syncCatalog.ingress.enabled,
   syncCatalog.ingress.loadBalancerIPs, syncCatalog.gatewayAPI.enabled, syncCatalog.consulNamespaces.mirroringK8S,
   syncCatalog.toK8S, syncCatalog.balancerHealth, syncCatalog.cleanupNodeOnRemoval, syncCatalog.purge,
   syncCatalog.rbac.create, syncCatalog.serviceAccount.create, syncCatalog.podDisruptionBudget.enabled,
@@ -12,7 +12,7 @@ switch: [
 switchOrGlobal: [
   server.enabled, syncCatalog.enabled, syncCatalog.metrics.enabled]
 switchOrUnset: [
-  syncCatalog.toK8s, syncCatalog.imports.endpoints]
+  syncCatalog.toK8s, syncCatalog.consulMultiport, syncCatalog.imports.endpoints]
 text: [
   nameOverride, fullnameOverride, global.name, global.domain, global.datacenter, global.tls.caCert.secretName,
   global.tls.caCert.secretKey, global.secretsBackend.vault.consulCARole, global.secretsBackend.vault.vaultNamespace,

@@ -37,13 +37,15 @@
     "sync-lb-services-endpoints" $sync.syncLoadBalancerEndpoints
     "balancer-health" (or $sync.balancerHealth "")
     "node-port-sync-type" $sync.nodePortSyncType
-    "consul-multiport" (or $sync.consulMultiport "")
     "enable-ingress" $sync.ingress.enabled
     "enable-gateway-api" (or $sync.gatewayAPI.enabled "")
     "export-allow" $sync.exports.allow
     "export-deny" $sync.exports.deny
     "loadBalancer-ips" (and (or $sync.ingress.enabled $sync.gatewayAPI.enabled) $sync.ingress.loadBalancerIPs)
   ) -}}
+{{- end -}}
+{{- if and $sync.toConsul (kindIs "bool" $sync.consulMultiport) -}}
+  {{- $_ := set $flags "consul-multiport" $sync.consulMultiport -}}
 {{- end -}}
 {{- if $imports -}}
   {{- $flags = merge $flags (dict

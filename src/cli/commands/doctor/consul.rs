@@ -1,4 +1,4 @@
-//! Checks the token, and the node that exports go to.
+//! Checks the token, the node that exports go to, and the agents that serve them.
 
 use super::{finding::Finding, grant, policy};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     consul::Error,
     kubernetes::Owner,
     servers::CredentialsConfig,
-    to_consul::{agents_node, claim_key, respect_claim},
+    to_consul::{agents_node, claim_key, find_old_agents, respect_claim, writes_ports},
 };
 
 pub(super) fn failed(error: &Error) -> Finding {
@@ -58,5 +58,23 @@ pub async fn node(context: &Context) -> Finding {
             Some(why) => Finding::diagnosed(&why, ""),
             None => Finding::ok(format!("{name} belongs to no agent")),
         },
+    }
+}
+
+pub async fn agents(context: &Context) -> Finding {
+    let Some(exports) = &context.settings.exports else { return Finding::skip("exports are off") };
+    if let Err(error) = context.catalog.nodes.load().await {
+        return failed(&error);
+    }
+    if !writes_ports(&context.catalog.nodes.store(), &exports.rules) {
+        return Finding::skip("Ports are not written, so agents of any version will do");
+    }
+    match find_old_agents(&context.catalog, &exports.rules).await {
+        Ok(None) => Finding::ok("each agent that the token can see knows Ports"),
+        Ok(Some(found)) => Finding::diagnosed(&found.diagnosis, "").into_warning(),
+        Err(error) => {
+            Finding::diagnosed(&error.diagnosis().about("their versions can't be read"), "open /v1/agent/members")
+                .into_warning()
+        }
     }
 }

@@ -108,6 +108,7 @@ pub async fn doctor(context: &Context) -> Result<ExitCode, Failure> {
     report.check("kubernetes-rights", &["kubernetes"], kubernetes::rights(context)).await;
     report.check("owner", &["token"], Box::pin(consul::owner(context))).await;
     report.check("node", &["token"], consul::node(context)).await;
+    report.check("agents", &["token"], Box::pin(consul::agents(context))).await;
     let (outcome, both_sides) = (Outcome::new(context), ["consul-rights", "kubernetes-rights", "owner"]);
     report.check("filters", &both_sides, outcome.filters()).await;
     report.check("removals", &both_sides, Box::pin(outcome.removals())).await;
