@@ -21,6 +21,8 @@ pub struct Cluster {
     pub ingresses: Option<Store<Ingress>>,
     /// `None` without `-enable-gateway-api`.
     pub gateway_api: Option<Box<GatewayStores>>,
+    /// Each address of each Service, by which a Gateway's Service is found. Empty without Gateway API.
+    pub(super) by_address: BTreeSet<(CompactString, ObjectKey)>,
     pub nodes: Store<Node>,
     /// Where Nodes may only be fetched one by one: those that turned out not to exist.
     pub absent_nodes: BTreeSet<CompactString>,
@@ -31,6 +33,10 @@ pub enum NodeLookup<'a> {
     Gone,
     Pending,
     Failed(String),
+}
+
+fn at_address((address, _): &(CompactString, ObjectKey)) -> Changed<Dependency> {
+    Changed::Key(Dependency::ServicesAt(address.clone()))
 }
 
 impl Cluster {
@@ -68,14 +74,67 @@ impl Cluster {
         self.slices.of_service(service).nth(1).is_some()
     }
 
+    /// Sorted by key.
+    pub fn services_at<'a>(&'a self, address: &str) -> impl Iterator<Item = (&'a ObjectKey, &'a Service)> {
+        let from = self.by_address.range((address.into(), ObjectKey::new("", ""))..);
+        from.take_while(move |(own, _)| own == address)
+            .filter_map(|(_, key)| self.services.objects().get_key_value(key))
+    }
+
+    /// The entries of `by_address` that the Service should have.
+    fn address_entries(&self, key: &ObjectKey) -> Vec<(CompactString, ObjectKey)> {
+        match self.services.objects().get(key) {
+            Some(service) if self.gateway_api.is_some() => {
+                service.addresses().map(|address| (address.clone(), key.clone())).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn apply_to_services(&mut self, scope: &Scope, update: Update<Service>) -> Vec<Changed<Dependency>> {
+        let single = if let Update::Put(key, _) | Update::Delete(key) = &update { Some(key.clone()) } else { None };
+        let before = single.as_ref().map(|key| self.address_entries(key)).unwrap_or_default();
+        let changed = self.services.apply(scope, update);
+        let mut changed: Vec<_> = changed.into_iter().map(|changed| changed.map(Dependency::Service)).collect();
+        match single {
+            _ if changed.is_empty() => {}
+            Some(key) => {
+                let after = self.address_entries(&key);
+                changed.extend(before.iter().chain(&after).map(at_address));
+                for entry in &before {
+                    self.by_address.remove(entry);
+                }
+                self.by_address.extend(after);
+            }
+            None => {
+                self.by_address = self.services.objects().keys().flat_map(|key| self.address_entries(key)).collect()
+            }
+        }
+        changed
+    }
+
     pub(super) fn apply_to_slices(&mut self, scope: &Scope, update: Update<Slice>) -> Vec<Changed<Dependency>> {
-        let pods = match &update {
-            Update::Put(key, slice) => self.changed_pods(key, Some(slice)),
-            Update::Delete(key) => self.changed_pods(key, None),
-            _ => None,
+        let (pods, addresses) = match &update {
+            Update::Put(key, slice) => (self.changed_pods(key, Some(slice)), self.changed_ports(key, Some(slice))),
+            Update::Delete(key) => (self.changed_pods(key, None), self.changed_ports(key, None)),
+            _ => (None, Vec::new()),
         };
         let changed = self.slices.apply(scope, update);
-        pods.unwrap_or_else(|| changed.into_iter().map(|changed| changed.map(Dependency::SlicesOf)).collect())
+        let mut changed =
+            pods.unwrap_or_else(|| changed.into_iter().map(|changed| changed.map(Dependency::SlicesOf)).collect());
+        changed.extend(addresses);
+        changed
+    }
+
+    /// The addresses of the slice's Service, if its ports change.
+    fn changed_ports(&self, key: &ObjectKey, new: Option<&Slice>) -> Vec<Changed<Dependency>> {
+        let old = self.slices.objects().get(key);
+        if old.map(|slice| (&slice.service, &slice.ports)) == new.map(|slice| (&slice.service, &slice.ports)) {
+            return Vec::new();
+        }
+        let services = old.into_iter().chain(new).filter_map(|slice| slice.service.as_deref());
+        let entries = services.flat_map(|service| self.address_entries(&ObjectKey::new(&key.namespace, service)));
+        entries.map(|entry| at_address(&entry)).collect()
     }
 
     fn changed_pods(&self, key: &ObjectKey, new: Option<&Slice>) -> Option<Vec<Changed<Dependency>>> {

@@ -76,7 +76,7 @@ impl ClusterInformer {
         let services = Sink {
             admits,
             convert: &|service| Service::new(service, &self.selection.labels),
-            deliver: &|scope, update| self.update(Dependency::Service, |cluster| cluster.services.apply(scope, update)),
+            deliver: &|scope, update| self.cluster.update(|cluster| cluster.apply_to_services(scope, update)),
         };
         let slices = Sink {
             admits,

@@ -15,6 +15,9 @@ pub enum Dependency {
     Node(CompactString),
     RoutesOf(ObjectKey),
     Gateway(ObjectKey),
+    ListenerSet(ObjectKey),
+    /// The Services that have this address, and the ports of their slices.
+    ServicesAt(CompactString),
     GrantsIn(CompactString),
     Namespace(CompactString),
 }
@@ -27,7 +30,12 @@ impl Dependency {
             | Self::IngressesOf(key)
             | Self::RoutesOf(key)
             | Self::PodOf(key, _) => Some(key),
-            Self::Node(_) | Self::Gateway(_) | Self::GrantsIn(_) | Self::Namespace(_) => None,
+            Self::Node(_)
+            | Self::Gateway(_)
+            | Self::ListenerSet(_)
+            | Self::ServicesAt(_)
+            | Self::GrantsIn(_)
+            | Self::Namespace(_) => None,
         }
     }
 

@@ -67,6 +67,17 @@ impl<'a> View<'a> {
         Some(stores)
     }
 
+    /// The Services that have this address, each with its slices. `None` until all of them have been listed.
+    pub fn services_at(&self, address: &str) -> Option<Vec<(&'a Service, Vec<&'a Slice>)>> {
+        self.read.borrow_mut().push(Dependency::ServicesAt(address.into()));
+        let Cluster { services, slices, .. } = self.cluster;
+        if services.states().chain(slices.states()).any(|state| *state == SyncState::Listing) {
+            return None;
+        }
+        let with_slices = |(key, service)| (service, slices.of_service(key).map(|(_, slice)| slice).collect());
+        Some(self.cluster.services_at(address).map(with_slices).collect())
+    }
+
     /// Whether what was read may be acted on.
     ///
     /// Health comes from the slices. While their watch is up, the last that was known of the rest will do. Ingresses

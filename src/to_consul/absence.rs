@@ -8,7 +8,13 @@ use super::{
     naming::default_name,
     readiness,
 };
-use crate::{catalog::Shard, consul::Instance, kubernetes::View, object_key::ObjectKey, reconcile::Evidence};
+use crate::{
+    catalog::Shard,
+    consul::Instance,
+    kubernetes::{Service, View},
+    object_key::ObjectKey,
+    reconcile::Evidence,
+};
 
 /// One piece of evidence for each thing that could still want the instance.
 ///
@@ -49,8 +55,7 @@ fn might_have_made(key: &ObjectKey, stored: &Instance, inputs: Inputs, view: &Vi
         return false;
     }
     let pod_name = stored.meta.pairs().remove(POD_NAME_META);
-    let spec = view.service(key).and_then(|service| service.spec.as_ref().ok());
-    let mut own = spec.into_iter().flat_map(|spec| [&spec.balancer, &spec.external_ips, &spec.cluster_ips]).flatten();
+    let mut own = view.service(key).into_iter().flat_map(Service::addresses);
     let mut pods = view.slices_of(key).flat_map(|(_, slice)| slice.pods.as_deref().unwrap_or_default());
     stored.name == default_name(key, inputs.rules)
         || own.any(|address| *address == stored.address)

@@ -15,6 +15,7 @@ pub const WEIGHT: &str = "consul.hashicorp.com/service-weight";
 pub const ADDRESS: &str = "catalog-sync/address";
 pub const PODS_NAME: &str = "catalog-sync/pods-name";
 pub const PORT_NAMES: &str = "catalog-sync/port-names";
+pub const ROUTE_PORT: &str = "catalog-sync/route-port";
 pub const POD_TAGS: &str = "catalog-sync/pod-tags";
 
 pub(super) const MAX_NAME_BYTES: usize = 255;
@@ -89,6 +90,12 @@ impl<'a> Annotations<'a> {
                 }
             });
         Ok(choice?.unwrap_or(PortChoice::First))
+    }
+
+    pub fn route_port(self) -> Result<Option<u16>, Diagnosis> {
+        self.parsed(ROUTE_PORT, "give a number from 1 to 65535, or remove it", |value| {
+            value.parse().ok().filter(|number| *number > 0)
+        })
     }
 
     pub fn weights(self) -> Result<Weights, Diagnosis> {

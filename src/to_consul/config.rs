@@ -48,6 +48,7 @@ pub struct Rules {
     pub tag: CompactString,
     pub names: NameFilter,
     pub prefix: String,
+    pub consul_domain: String,
     pub namespace_suffix: bool,
     pub namespaces: NamespaceMapping,
     pub sync_by_default: bool,

@@ -130,7 +130,14 @@ impl<'a> Desired<'a> {
         let stored = |id: &str| self.stored.get(id)?.first().copied();
         // The sort is stable, so the lowest namespace and name survives the merge.
         candidates.sort_by(|a, b| (&a.instance.id, a.instance.port).cmp(&(&b.instance.id, b.instance.port)));
-        candidates.dedup_by(|a, b| a.instance.id == b.instance.id && a.instance.port == b.instance.port);
+        candidates.dedup_by(|other, first| {
+            let is_same = first.instance.id == other.instance.id && first.instance.port == other.instance.port;
+            // A route in front of several Services, such as a canary and its stable one, serves while any of them does.
+            if is_same && !first.is_pod && first.ready.is_some() && other.ready == Some(true) {
+                first.ready = Some(true);
+            }
+            is_same
+        });
         for rivals in candidates.chunk_by_mut(|a, b| a.instance.id == b.instance.id) {
             let with_port = |rival: &Candidate| {
                 instance_id(&rival.instance.name, &format_compact!("{}:{}", rival.key, rival.instance.port))

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     consul::{Instance, ServiceName},
-    kubernetes::{Cluster, Dependency, NamespaceFilter},
+    kubernetes::{Cluster, Dependency, NamespaceFilter, Service},
     object_key::ObjectKey,
 };
 
@@ -25,8 +25,7 @@ pub struct Origin {
 
 /// The pods' names and the addresses of a Service, each with its address.
 fn marks_of<'a>(key: &ObjectKey, cluster: &'a Cluster) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-    let spec = cluster.services.objects().get(key).and_then(|service| service.spec.as_ref().ok());
-    let own = spec.into_iter().flat_map(|spec| [&spec.balancer, &spec.external_ips, &spec.cluster_ips]).flatten();
+    let own = cluster.services.objects().get(key).into_iter().flat_map(Service::addresses);
     let pods = cluster.slices.of_service(key).flat_map(|(_, slice)| slice.pods.as_deref().unwrap_or_default());
     let pods = pods.map(|pod| (pod.target().map_or(pod.address.as_str(), |(_, name)| name), pod.address.as_str()));
     own.map(|address| (address.as_str(), address.as_str())).chain(pods)

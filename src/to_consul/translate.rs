@@ -32,6 +32,8 @@ pub struct Candidate<'a> {
     pub instance: Instance,
     pub key: &'a str,
     pub ready: Option<bool>,
+    /// Whether it stands for one pod, and not for a route or another address in front of all of them.
+    pub is_pod: bool,
     pub service: &'a ObjectKey,
 }
 
@@ -60,7 +62,8 @@ pub fn translate<'a>(
         kept: None,
         multiport: incumbents.have_ports,
     };
-    let mut search = Search { key, spec, view, rules, incumbents, ports, only_port, findings: Findings::default() };
+    let mut search =
+        Search { key, spec, annotations, view, rules, incumbents, ports, only_port, findings: Findings::default() };
     let mut targets = find(source, &mut search);
     if let Some((name, number)) = incumbents.port_to_keep(&targets) {
         search.ports.kept = spec.ports.iter().map(|port| port.name.as_str()).find(|port| *port == name);
@@ -83,8 +86,9 @@ pub fn translate<'a>(
         let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let meta = Meta::new(shared.chain(own_meta(&target)));
         // An Ingress's instance has a pod too, but is not that pod's.
-        let pod = target.pod.filter(|pod| has_pod_tags && pod.address == target.key);
-        let pod_tag = pod.and_then(Pod::name).filter(|name| !tags.iter().any(|tag| tag == name));
+        let pod = target.pod.filter(|pod| pod.address == target.key);
+        let pod_tag =
+            pod.filter(|_| has_pod_tags).and_then(Pod::name).filter(|name| !tags.iter().any(|tag| tag == name));
         let instance = Instance {
             namespace: export.name.namespace.clone(),
             id: instance_id(&export.spelling, target.key),
@@ -97,7 +101,7 @@ pub fn translate<'a>(
             weights,
             index: Index::ABSENT,
         };
-        Candidate { instance, key: target.key, ready: target.ready, service: key }
+        Candidate { instance, key: target.key, ready: target.ready, is_pod: pod.is_some(), service: key }
     };
     let candidates = targets.into_iter().map(candidate).collect();
     search.findings.faults.extend(mistakes.into_iter().map(|why| (Reason::Invalid, why)));

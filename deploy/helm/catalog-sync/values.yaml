@@ -11,7 +11,7 @@ global:
   # -- The Consul name: what consul-k8s's chart puts before its objects' names, `<release>-consul` unless set.
   # The defaults for the servers' address, the CA's Secret, the auth method and the ServiceAccount derive from it.
   name: null
-  # -- Consul's DNS domain. An import points at `<name>.service.<domain>`.
+  # -- Consul's DNS domain. An import points at `<name>.service.<domain>`, and a host under it is not exported.
   domain: consul
   # -- The datacenter to import from. Defaults to the servers' own, which is also used if they don't know this one.
   datacenter: null

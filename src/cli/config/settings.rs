@@ -66,8 +66,9 @@ impl Settings {
             duration: operation.leader_elect_lease_duration,
         };
         let (listen, metrics_port, metrics_path) = (operation.listen, operation.metrics_port, operation.metrics_path);
+        let domain = imports.consul_domain.clone();
         let mut imports = general.to_k8s.then(|| to_k8s::Config { rules: import_rules(imports, &tag), interval });
-        let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, &general));
+        let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, domain, &general));
         if let (Some(imports), Some(exports)) = (&mut imports, &mut exports) {
             exports.rules.import_namespaces = Some(imports.rules.into_namespaces.clone());
             imports.rules.export_namespaces = exports.selection.namespaces.clone();
@@ -174,6 +175,7 @@ fn export_settings(
     flags: flags::Exports,
     enterprise: flags::Enterprise,
     tag: CompactString,
+    consul_domain: String,
     general: &flags::General,
 ) -> to_consul::Config {
     let allow = flags.k8s_source_namespace.map_or(flags.allow_k8s_namespace, |only| vec![only]);
@@ -193,6 +195,7 @@ fn export_settings(
             shards: flags.consul_node_shards,
             tag,
             prefix: flags.consul_service_prefix.unwrap_or_default(),
+            consul_domain,
             names: to_consul::NameFilter { allow: flags.export_allow, deny: flags.export_deny },
             namespace_suffix: flags.add_k8s_namespace_suffix,
             namespaces,

@@ -8,6 +8,7 @@ use super::{
     gateway::Gateway,
     grant::Grant,
     labels::Labels,
+    listener_set::ListenerSet,
     route::{Route, RouteKind},
     stores::GatewayStores,
     wire::GROUP,
@@ -26,8 +27,10 @@ use crate::{
 
 /// The newest first. The fields that are read are the same in all.
 const VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha3", "v1alpha2"];
+pub const LISTENER_SETS: &str = "listenersets";
 /// The routes come first, by `RouteKind`.
-pub const PLURALS: [&str; 6] = ["httproutes", "grpcroutes", "tlsroutes", "tcproutes", "gateways", "referencegrants"];
+pub const PLURALS: [&str; 7] =
+    ["httproutes", "grpcroutes", "tlsroutes", "tcproutes", "gateways", "referencegrants", LISTENER_SETS];
 
 type Edit<'a> = Box<dyn FnOnce(&mut GatewayStores) -> Vec<Changed<Dependency>> + 'a>;
 /// Applies an edit to the stores, and announces what it returns.
@@ -61,14 +64,16 @@ pub async fn follow(reflector: &Reflector, apply: Apply<'_>) {
         let deliver = deliver(apply, move |stores| &mut stores.routes[kind as usize], Dependency::RoutesOf);
         follow_kind(reflector, PLURALS[kind as usize], move |route| Route::new(kind, route), deliver)
     });
-    let [.., gateways, grants] = PLURALS;
+    let [.., gateways, grants, listener_sets] = PLURALS;
     let to_gateways = deliver(apply, |stores| &mut stores.gateways, Dependency::Gateway);
+    let to_listener_sets = deliver(apply, |stores| &mut stores.listener_sets, Dependency::ListenerSet);
     let to_grants = deliver(apply, |stores| &mut stores.grants, |key| Dependency::GrantsIn(key.namespace));
     let to_namespaces = deliver(apply, |stores| &mut stores.namespaces, |key| Dependency::Namespace(key.name));
     let namespaces = Sink { admits: &|_| true, convert: &Labels::new, deliver: &to_namespaces };
     tokio::join!(
         join_all(routes.collect::<Vec<_>>()),
         follow_kind(reflector, gateways, Gateway::new, to_gateways),
+        follow_kind(reflector, listener_sets, ListenerSet::new, to_listener_sets),
         follow_kind(reflector, grants, Grant::new, to_grants),
         reflector.follow(&None, IfForbidden::Report, &namespaces),
     );

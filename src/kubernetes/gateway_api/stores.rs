@@ -1,6 +1,6 @@
 //! One store for each kind.
 
-use super::{gateway::Gateway, grant::Grant, labels::Labels, route::Route};
+use super::{gateway::Gateway, grant::Grant, labels::Labels, listener_set::ListenerSet, route::Route};
 use crate::kubernetes::store::{Store, SyncState};
 
 /// An object that can't be decoded is an error, with the reason.
@@ -9,6 +9,7 @@ pub struct GatewayStores {
     /// By `RouteKind`.
     pub routes: [Store<Result<Route, String>>; 4],
     pub gateways: Store<Result<Gateway, String>>,
+    pub listener_sets: Store<Result<ListenerSet, String>>,
     pub grants: Store<Result<Grant, String>>,
     pub namespaces: Store<Labels>,
 }
@@ -16,12 +17,14 @@ pub struct GatewayStores {
 impl GatewayStores {
     pub fn states(&self) -> impl Iterator<Item = &SyncState> {
         let of_routes = self.routes.iter().flat_map(Store::states);
-        of_routes.chain(self.gateways.states()).chain(self.grants.states()).chain(self.namespaces.states())
+        let of_parents = self.gateways.states().chain(self.listener_sets.states());
+        of_routes.chain(of_parents).chain(self.grants.states()).chain(self.namespaces.states())
     }
 
     pub fn invalidate(&mut self) {
         self.routes.iter_mut().for_each(Store::invalidate);
         self.gateways.invalidate();
+        self.listener_sets.invalidate();
         self.grants.invalidate();
         self.namespaces.invalidate();
     }

@@ -28,6 +28,24 @@ pub struct Reference {
     pub weight: Option<i32>,
 }
 
+/// The conditions of an object, of a listener, or of a route's parent.
+#[derive(Default, Deserialize)]
+pub struct Conditions(Vec<Condition>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: CompactString,
+    status: CompactString,
+}
+
+impl Conditions {
+    /// `None` if there is no condition of this type. `Unknown` is not true.
+    pub fn is_true(&self, kind: &str) -> Option<bool> {
+        self.0.iter().find(|condition| condition.r#type == kind).map(|condition| condition.status == "True")
+    }
+}
+
 impl Reference {
     /// For where this group and kind are the defaults, or nothing may be left out.
     pub fn is(&self, group: &str, kind: &str) -> bool {

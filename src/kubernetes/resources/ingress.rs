@@ -29,10 +29,6 @@ impl Route {
     pub fn leads_to(&self, port: &ServicePort) -> bool {
         self.port.as_ref().is_some_and(|own| own.number == Some(port.port) || own.name.as_deref() == Some(&port.name))
     }
-
-    pub fn has_wildcard_host(&self) -> bool {
-        self.host.as_ref().is_some_and(|host| host.starts_with('*'))
-    }
 }
 
 /// As in a certificate, a wildcard stands for exactly one label.

@@ -23,6 +23,7 @@ pub struct ServicePort {
     pub port: i32,
     pub node_port: Option<i32>,
     pub target: TargetPort,
+    pub is_tcp: bool,
 }
 
 /// Where a Service's port leads on each pod.
@@ -71,6 +72,11 @@ impl Service {
         }
     }
 
+    /// Its balancer's addresses, its external IPs and its cluster IPs.
+    pub fn addresses(&self) -> impl Iterator<Item = &CompactString> {
+        self.spec.iter().flat_map(|spec| [&spec.balancer, &spec.external_ips, &spec.cluster_ips]).flatten()
+    }
+
     pub fn subject(&self, key: &ObjectKey) -> Subject {
         Subject::Service(key.clone(), self.uid.clone())
     }
@@ -88,6 +94,7 @@ fn spec(spec: core::ServiceSpec, status: core::ServiceStatus) -> Result<Spec, St
         name: compact(port.name).unwrap_or_default(),
         port: port.port,
         node_port: port.node_port.filter(|number| *number > 0),
+        is_tcp: port.protocol.is_none_or(|protocol| protocol == "TCP"),
         target: match port.target_port {
             Some(IntOrString::String(_)) => TargetPort::Named,
             Some(IntOrString::Int(number)) => TargetPort::Number(number),

@@ -3,8 +3,8 @@
 use super::search::Search;
 use crate::{
     kubernetes::{
-        Dependency, SyncState,
-        gateway_api::{Gateway, Listener, Parent, Route, RouteKind},
+        Dependency, Store, Stored, SyncState,
+        gateway_api::{Gateway, GatewayStores, Labels, Listener, Parent, ParentKind, Route, RouteKind},
     },
     object_key::ObjectKey,
 };
@@ -13,6 +13,8 @@ use crate::{
 pub struct Attachment<'a> {
     pub route: &'a ObjectKey,
     pub gateway: (&'a ObjectKey, &'a Gateway),
+    /// The Gateway or the `ListenerSet` that has the listener.
+    pub parent: &'a Parent,
     pub listener: &'a Listener,
     /// It may be a wildcard. `None` is any host.
     pub host: Option<&'a str>,
@@ -28,7 +30,7 @@ pub enum Doubt {
     Object(String, String),
 }
 
-/// The last that was known will do, as for Ingresses.
+/// A stale store is usable. One that never listed is not.
 fn listed(state: &SyncState) -> Result<(), Doubt> {
     match state {
         SyncState::Synced | SyncState::Stale(_) => Ok(()),
@@ -57,7 +59,7 @@ pub fn attachments<'a>(kind: RouteKind, search: &mut Search<'a, '_>) -> Result<V
             search.findings.hints.push(format!("{kind} {key} needs a ReferenceGrant in {}", service.namespace));
         } else {
             for parent in &route.parents {
-                found.extend(through(parent, kind, (key, route), search)?);
+                found.extend(through(parent, kind, (key, route), stores, search)?);
             }
         }
     }
@@ -82,31 +84,75 @@ fn through<'a>(
     parent: &'a Parent,
     kind: RouteKind,
     (key, route): (&'a ObjectKey, &'a Route),
-    search: &Search<'a, '_>,
+    stores: &'a GatewayStores,
+    search: &mut Search<'a, '_>,
 ) -> Result<Vec<Attachment<'a>>, Doubt> {
     let mut found = Vec::new();
-    let Some(stores) = search.view.gateway_api(Dependency::Gateway(parent.gateway.clone())) else { return Ok(found) };
-    listed(stores.gateways.state(""))?;
-    let Some(gateway) = stores.gateways.objects().get(&parent.gateway) else { return Ok(found) };
-    let gateway = gateway.as_ref().map_err(|why| Doubt::Object(format!("Gateway {}", parent.gateway), why.clone()))?;
+    let Some((gateway, listeners)) = listeners_of(parent, stores, search)? else { return Ok(found) };
     let is_asked_for = |listener: &&Listener| {
         listener.takes(kind)
             && parent.listener.as_ref().is_none_or(|name| *name == listener.name)
             && parent.port.is_none_or(|port| port == listener.port)
     };
-    let labels = || {
-        let namespaces = &search.view.gateway_api(Dependency::Namespace(key.namespace.clone()))?.namespaces;
-        namespaces.objects().get(&ObjectKey::new("", &key.namespace)).filter(|_| namespaces.state("").has_listed())
-    };
-    let listeners: Vec<_> = gateway.listeners.iter().filter(is_asked_for).collect();
+    let listeners: Vec<_> = listeners.iter().filter(is_asked_for).collect();
     for listener in &listeners {
         // With only one listener to choose from, the acceptance shows that it admits the route.
-        let admits = listener.admits(key.namespace == parent.gateway.namespace, labels);
+        let admits =
+            listener.namespaces.admit(key.namespace == parent.key.namespace, || labels(&key.namespace, search));
         let doubt = || listed(stores.namespaces.state("")).err().unwrap_or(Doubt::Listing);
         if admits.or((listeners.len() == 1).then_some(true)).ok_or_else(doubt)? {
-            let attachment = |host| Attachment { route: key, gateway: (&parent.gateway, gateway), listener, host };
+            let attachment = |host| Attachment { route: key, gateway, parent, listener, host };
             found.extend(listener.hosts(&route.hosts).into_iter().map(attachment));
         }
     }
     Ok(found)
+}
+
+fn labels<'a>(namespace: &str, search: &Search<'a, '_>) -> Option<&'a Labels> {
+    let namespaces = &search.view.gateway_api(Dependency::Namespace(namespace.into()))?.namespaces;
+    namespaces.objects().get(&ObjectKey::new("", namespace)).filter(|_| namespaces.state("").has_listed())
+}
+
+fn look_up<'a, T>(
+    store: &'a Store<Result<T, String>>,
+    kind: ParentKind,
+    key: &ObjectKey,
+    search: &Search,
+) -> Result<Option<&'a T>, Doubt>
+where
+    Result<T, String>: Stored,
+{
+    search.view.gateway_api(match kind {
+        ParentKind::Gateway => Dependency::Gateway(key.clone()),
+        ParentKind::ListenerSet => Dependency::ListenerSet(key.clone()),
+    });
+    listed(store.state(""))?;
+    let object = store.objects().get(key).map(Result::as_ref).transpose();
+    object.map_err(|why| Doubt::Object(format!("{kind} {key}"), why.clone()))
+}
+
+type Listeners<'a> = ((&'a ObjectKey, &'a Gateway), &'a [Listener]);
+
+/// The parent's listeners, and the Gateway at whose addresses they are.
+fn listeners_of<'a>(
+    parent: &'a Parent,
+    stores: &'a GatewayStores,
+    search: &mut Search<'a, '_>,
+) -> Result<Option<Listeners<'a>>, Doubt> {
+    if parent.kind == ParentKind::Gateway {
+        let gateway = look_up(&stores.gateways, parent.kind, &parent.key, search)?;
+        return Ok(gateway.map(|gateway| ((&parent.key, gateway), &*gateway.listeners)));
+    }
+    let Some(set) = look_up(&stores.listener_sets, parent.kind, &parent.key, search)? else { return Ok(None) };
+    if let Some(key) = &set.gateway
+        && let Some(gateway) = look_up(&stores.gateways, ParentKind::Gateway, key, search)?
+    {
+        let namespace = &parent.key.namespace;
+        // Where the labels are not known, the acceptance shows that the Gateway allows it.
+        if gateway.listener_sets.admit(*namespace == key.namespace, || labels(namespace, search)) != Some(false) {
+            return Ok(Some(((key, gateway), &set.listeners)));
+        }
+    }
+    search.findings.hints.push(format!("no Gateway has accepted ListenerSet {}", parent.key));
+    Ok(None)
 }

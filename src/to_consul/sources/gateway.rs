@@ -1,15 +1,17 @@
 //! The Gateway API route in front of a Service.
 
+use compact_str::CompactString;
 use strum::VariantArray;
 
 use super::{
     attachment::{Attachment, Doubt, attachments},
-    pods,
+    host, pods,
+    route_port::callers_port,
     search::{Search, Target},
 };
 use crate::{
     consul::Instance,
-    kubernetes::gateway_api::RouteKind,
+    kubernetes::gateway_api::{ListenerState, RouteKind},
     status::{Diagnosis, Reason},
     to_consul::{meta::ROUTE_META, ports::Ports},
 };
@@ -25,12 +27,9 @@ struct Front<'a> {
 pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
     let mut obstacle = None;
     for kind in RouteKind::VARIANTS.iter().copied() {
-        let kept = match attachments(kind, search).map(|found| choose(kind, found, search)) {
-            Ok(Ok(fronts)) => return Some(with_health(fronts, search)),
-            Ok(Err(why)) => {
-                obstacle = obstacle.or(why);
-                continue;
-            }
+        let kept = match attachments(kind, search).and_then(|found| choose(kind, found, &mut obstacle, search)) {
+            Ok(fronts) if fronts.is_empty() => continue,
+            Ok(fronts) => return Some(with_health(fronts, search)),
             // A new Service waits for the list, so that its pods are not exported for a moment.
             Err(Doubt::Listing) if search.incumbents.instances.is_empty() => return Some(stored_pods(search)),
             Err(Doubt::Listing) => return as_before(stored_fronts(search), search),
@@ -53,12 +52,13 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
 }
 
 fn with_health<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
+    let chosen = annotated_port(search);
     let pods = pods::targets(search);
     let Some(ready) = search.findings.any_ready(&pods) else { return Vec::new() };
     let target = |Front { address, port, route }| Target {
         key: address,
         address,
-        ports: Ports::only(port),
+        ports: Ports::only(chosen.unwrap_or(port)),
         pod: None,
         route: Some(route),
         ready: Some(ready),
@@ -66,33 +66,62 @@ fn with_health<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Vec<T
     fronts.into_iter().map(target).collect()
 }
 
-/// The error is why the best one gives no address, if there is any at all.
+/// It is for the Service's own name, since each name for a port may have another listener.
+fn annotated_port(search: &mut Search) -> Option<i64> {
+    if search.only_port.is_some() {
+        return None;
+    }
+    match search.annotations.route_port() {
+        Ok(port) => port.map(i64::from),
+        Err(why) => {
+            search.findings.invalid(why.meanwhile("Until then, the port stays as it is"));
+            stored_fronts(search).first().map(|front| front.port)
+        }
+    }
+}
+
+/// The addresses of the best attachment that has any. `obstacle` gets the first reason why one has none.
 fn choose<'a>(
     kind: RouteKind,
     mut attachments: Vec<Attachment<'a>>,
-    search: &Search,
-) -> Result<Vec<Front<'a>>, Option<Diagnosis>> {
+    obstacle: &mut Option<Diagnosis>,
+    search: &mut Search,
+) -> Result<Vec<Front<'a>>, Doubt> {
     // The sort is stable, so the order of listeners and hosts in their manifests decides the rest.
-    attachments.sort_by_key(|Attachment { route, gateway, listener, host }| {
+    attachments.sort_by_key(|Attachment { route, gateway, listener, host, .. }| {
         (route.namespace != search.key.namespace, *route, !listener.is_encrypted, host.is_none(), gateway.0)
     });
-    let mut obstacle = None;
-    for Attachment { route, gateway: (key, gateway), listener, host } in attachments {
-        let front = |address| Front { address, port: listener.port.into(), route: format!("{kind}/{route}") };
-        let why = match host.filter(|_| !search.rules.ingress_balancer) {
-            Some(host) if host.starts_with('*') => Diagnosis::new(format!(
-                "{kind} {route} has only a wildcard host, which is no address, so the pods are exported"
-            ))
-            .with_fix("add a whole host name, or set -loadBalancer-ips"),
-            Some(host) => return Ok(vec![front(host)]),
-            None if gateway.addresses.is_empty() => {
-                Diagnosis::new(format!("Gateway {key} has no address yet, so the pods are exported until it has one"))
+    for attachment in attachments {
+        match addresses(kind, &attachment, search) {
+            Ok(addresses) => {
+                let port = callers_port(attachment.gateway.1, attachment.listener, search)?;
+                let front = |address| Front { address, port, route: format!("{kind}/{}", attachment.route) };
+                return Ok(addresses.into_iter().map(front).collect());
             }
-            None => return Ok(gateway.addresses.iter().map(|address| front(address)).collect()),
-        };
-        obstacle.get_or_insert(why);
+            Err(why) => _ = obstacle.get_or_insert(why),
+        }
     }
-    Err(obstacle)
+    Ok(Vec::new())
+}
+
+fn addresses<'a>(kind: RouteKind, attachment: &Attachment<'a>, search: &mut Search) -> Result<Vec<&'a str>, Diagnosis> {
+    let Attachment { route, gateway: (key, gateway), parent, listener, host } = *attachment;
+    if listener.state != ListenerState::Serving {
+        let cause = format!("the listener {} of {} {} {}", listener.name, parent.kind, parent.key, listener.state);
+        if !search.findings.hints.contains(&cause) {
+            search.findings.hints.push(cause.clone());
+        }
+        return Err(Diagnosis::new(cause + ", so the pods are exported").with_fix("see that listener's status"));
+    }
+    match host {
+        Some(host) if !search.rules.ingress_balancer => {
+            host::unusable(host, format_args!("{kind} {route}"), search.rules).map_or(Ok(vec![host]), Err)
+        }
+        _ if gateway.addresses.is_empty() => {
+            Err(Diagnosis::new(format!("Gateway {key} has no address yet, so the pods are exported until it has one")))
+        }
+        _ => Ok(gateway.addresses.iter().map(CompactString::as_str).collect()),
+    }
 }
 
 fn stored_fronts<'a>(search: &Search<'a, '_>) -> Vec<Front<'a>> {
@@ -103,7 +132,8 @@ fn stored_fronts<'a>(search: &Search<'a, '_>) -> Vec<Front<'a>> {
     search.incumbents.instances.iter().filter_map(front).collect()
 }
 
-/// Health goes on crossing. Under a name that is shared, the route may be another Service's.
+/// Routes can't be read: keep the registered addresses and update their health. If Services share the name, the route
+/// may be another's, so only update pods.
 fn as_before<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
     let is_shared = search.incumbents.is_shared;
     (!fronts.is_empty()).then(|| if is_shared { stored_pods(search) } else { with_health(fronts, search) })

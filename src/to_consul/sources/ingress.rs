@@ -1,7 +1,7 @@
 //! The Ingress in front of a Service.
 
 use super::{
-    pods,
+    host, pods,
     search::{Search, Target},
 };
 use crate::{status::Diagnosis, to_consul::ports::Ports};
@@ -23,7 +23,7 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
 
 /// The address and the port of the last rule that leads to the Service, as in consul-k8s.
 fn last_route<'a>(search: &mut Search<'a, '_>) -> Option<(&'a str, i64)> {
-    let (by_balancer, mut last, mut wildcard) = (search.rules.ingress_balancer, None, None);
+    let (by_balancer, mut last, mut obstacle) = (search.rules.ingress_balancer, None, None);
     for (key, ingress) in search.view.ingresses_of(search.key) {
         match &ingress.routes {
             Err(why) => search.findings.unknown(&format!("Ingress {}", key.name), why),
@@ -36,21 +36,22 @@ fn last_route<'a>(search: &mut Search<'a, '_>) -> Option<(&'a str, i64)> {
                 let routes = routes.iter().filter(|route| {
                     route.service == search.key.name && search.only_port.is_none_or(|port| route.leads_to(port))
                 });
-                let (unusable, usable): (Vec<_>, Vec<_>) =
-                    routes.partition(|route| !by_balancer && route.has_wildcard_host());
-                wildcard = unusable.first().map(|_| key).or(wildcard);
-                if let Some(route) = usable.last() {
+                for route in routes {
+                    if let Some(host) = &route.host
+                        && !by_balancer
+                        && let Some(why) = host::unusable(host, format_args!("Ingress {}", key.name), search.rules)
+                    {
+                        obstacle = Some(why);
+                        continue;
+                    }
                     let address = if by_balancer { &ingress.balancer } else { &route.host };
                     last = address.as_deref().map(|address| (address, if route.tls { 443 } else { 80 }));
                 }
             }
         }
     }
-    if let Some(key) = wildcard.filter(|_| last.is_none()) {
-        let cause = format!("Ingress {} has a wildcard host, which is no address, so the pods are exported", key.name);
-        search
-            .findings
-            .invalid(Diagnosis::new(cause).with_fix("add a rule with a whole host name, or set -loadBalancer-ips"));
+    if let (None, Some(why)) = (last, obstacle) {
+        search.findings.invalid(why);
     }
     last
 }

@@ -3,9 +3,11 @@
 mod attachment;
 pub mod balancer;
 pub mod gateway;
+mod host;
 pub mod ingress;
 pub mod node_port;
 pub mod pods;
+mod route_port;
 mod search;
 
 pub use search::{Findings, Search, Target};

@@ -5,6 +5,7 @@ use crate::{
     object_key::ObjectKey,
     status::{Diagnosis, Reason},
     to_consul::{
+        annotations::Annotations,
         config::Rules,
         incumbents::Incumbents,
         port_memory::PodPort,
@@ -42,6 +43,7 @@ pub struct Findings {
 pub struct Search<'a, 'v> {
     pub key: &'a ObjectKey,
     pub spec: &'a Spec,
+    pub annotations: Annotations<'a>,
     pub view: &'v View<'a>,
     pub rules: &'a Rules,
     pub incumbents: &'v Incumbents<'a>,

@@ -8,6 +8,7 @@
   "addresses" (include "catalog-sync.addresses" . | fromJsonArray)
   "to-consul" $sync.toConsul
   "to-k8s" $imports
+  "consul-domain" $global.domain
   "consul-k8s-tag" $sync.k8sTag
   "consul-node-name" $sync.consulNodeName
   "consul-write-interval" $sync.consulWriteInterval
@@ -49,7 +50,6 @@
 {{- end -}}
 {{- if $imports -}}
   {{- $flags = merge $flags (dict
-    "consul-domain" $global.domain
     "k8s-service-prefix" $sync.k8sPrefix
     "import-tag" $sync.imports.tags
     "import-allow" $sync.imports.allow

@@ -81,7 +81,7 @@ true
 {{- end }}
 {{- if .Values.syncCatalog.gatewayAPI.enabled }}
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [gateways, httproutes, grpcroutes, tlsroutes, tcproutes, referencegrants]
+  resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, referencegrants]
   verbs: [list, watch]
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- end }}

@@ -65,7 +65,10 @@ fn needs(context: &Context) -> Vec<Need> {
             Some("following NodePort Services' Nodes at once; get is the least"),
         ));
         if exports.selection.gateway_api {
-            let read = |plural| (Access::new(Access::READ, &format!("{plural}.{}", gateway_api::GROUP), None), None);
+            let read = |plural| {
+                let extra = (plural == gateway_api::LISTENER_SETS).then_some("routes through ListenerSets");
+                (Access::new(Access::READ, &format!("{plural}.{}", gateway_api::GROUP), None), extra)
+            };
             needs.extend(gateway_api::PLURALS.map(read));
             needs.push((Access::new(Access::READ, "namespaces", None), Some("listeners that select namespaces")));
         }
