@@ -6,27 +6,28 @@ use serde_json::json;
 
 use crate::scene::{NODE, Scene};
 
-/// A scene in `west`, and the servers of `east`.
-fn two_datacenters() -> (Scene, Consul) {
+/// A scene in `west`, and the servers of `east`. With ACLs, `east` is the primary, and `west` replicates its tokens.
+pub fn two_datacenters(options: &ConsulOptions) -> (Scene, Consul) {
     let [east_port, west_port] = [free_port(), free_port()];
     let datacenter = |name: &str, port: u16, peer: u16| {
         let config = json!({
             "datacenter": name,
+            "primary_datacenter": if options.acl { "east" } else { name },
             "ports": {"serf_wan": port},
             "retry_join_wan": [format!("127.0.0.1:{peer}")],
             "retry_interval_wan": "1s",
         });
-        Consul::start(ConsulOptions { config, ..ConsulOptions::in_memory() })
+        ConsulOptions { config, ..options.clone() }
     };
-    let east = datacenter("east", east_port, west_port);
-    let scene = Scene::around(datacenter("west", west_port, east_port));
+    let east = Consul::start(datacenter("east", east_port, west_port));
+    let scene = Scene::around(Consul::start_beside(&east, datacenter("west", west_port, east_port)));
     eventually("the datacenters are joined", || items(&scene.consul.api.get("/v1/catalog/datacenters")).len() == 2);
     (scene, east)
 }
 
 #[test]
 fn imports_come_from_the_named_datacenter_and_exports_stay_in_the_servers_own() {
-    let (scene, east) = two_datacenters();
+    let (scene, east) = two_datacenters(&ConsulOptions::in_memory());
     east.register("far");
     scene.consul.register("near");
     scene.add("web", &["198.18.0.1"]);
@@ -63,7 +64,7 @@ fn a_datacenter_that_the_servers_do_not_know_gives_way_to_their_own() {
 
 #[test]
 fn a_declared_import_follows_its_own_datacenter_and_outlasts_it() {
-    let (scene, mut east) = two_datacenters();
+    let (scene, mut east) = two_datacenters(&ConsulOptions::in_memory());
     east.register_at("vm-1", "db", "198.18.1.1", 5432, &[]);
     scene.consul.register_at("vm-1", "db", "198.18.2.1", 5432, &[]);
     let declare = |name| manifest::declared_import(&scene.namespace, name, "db");

@@ -177,7 +177,9 @@ fn a_name_that_does_not_resolve() {
 fn a_token_for_exactly_the_exported_names_passes_until_another_is_exported() {
     let scene = Scene::with_acl();
     scene.add("web", &["198.18.0.1"]);
-    let token = scene.consul.token(r#"node "k8s-sync" { policy = "write" } service "web" { policy = "write" }"#);
+    let rules =
+        r#"node "k8s-sync" { policy = "write" } node_prefix "" { policy = "read" } service "web" { policy = "write" }"#;
+    let token = scene.consul.token(rules);
     let product = scene.product().token(&token.secret);
     assert_mentions(&product.run(&["doctor"]).success().stdout, &["single names"]);
     scene.add("api", &["198.18.0.2"]);

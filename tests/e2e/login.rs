@@ -83,8 +83,7 @@ fn a_login_is_renewed_although_consul_still_accepts_the_expiring_token() {
     let (proxy, login) = (FaultyProxy::before(&scene.consul), Login::prepare(&scene));
     let expiry = json!({"ExpirationTime": (Timestamp::now() + Duration::from_secs(5)).to_string()});
     proxy.inject("/v1/acl/login", 1, Fault::Merge(expiry.clone()));
-    // The token is read twice: for its expiry, and for its namespace.
-    proxy.inject("/v1/acl/token/self", 2, Fault::Merge(expiry));
+    proxy.inject_always("/v1/acl/token/self", Fault::Merge(expiry));
     let _daemon = login.product.clone().through(proxy.port).start_ready();
     eventually("it logs in again", || proxy.count("/v1/acl/login") > 1);
     scene.sync_both_ways();

@@ -20,6 +20,7 @@ mod failover;
 mod gateway_api;
 mod grpc;
 mod heartbeat;
+mod hidden;
 mod imports;
 mod kubeconfig;
 mod lease;

@@ -1,8 +1,9 @@
 //! Static ACL tokens.
 
 use lab::stand_in::{Fault, FaultyProxy};
-use lab::{Folder, SYNC_POLICY, eventually};
+use lab::{Folder, SYNC_POLICY, Token, eventually};
 
+use crate::hidden::READ_ALL;
 use crate::scene::{FAST_PASSES, Scene};
 
 #[test]
@@ -19,24 +20,6 @@ fn a_catalog_that_only_looks_empty_removes_nothing() {
         daemon.wait_for_problem("hidden", "db-1");
         scene.assert_stays_as(&before);
     }
-}
-
-#[test]
-fn an_import_that_the_token_can_no_longer_read_stays_until_it_can() {
-    let scene = Scene::with_acl();
-    let token = scene.consul.token(SYNC_POLICY);
-    let daemon = scene.product().token(&token.secret).flag(FAST_PASSES).start_ready();
-    scene.sync_both_ways();
-    scene.sync_both_ways();
-
-    scene.consul.set_rules(&token, &format!(r#"{SYNC_POLICY} service "db-1" {{ policy = "deny" }}"#));
-    daemon.wait_for_problem("hidden", "db-1");
-    scene.consul.deregister("db-1");
-    scene.consul.deregister("db-2");
-    scene.expect_imports(&["db-1"]);
-
-    scene.consul.set_rules(&token, SYNC_POLICY);
-    scene.expect_imports(&[]);
 }
 
 #[test]
@@ -79,7 +62,9 @@ fn a_redirect_is_not_followed() {
 fn a_follower_that_still_grants_withdrawn_rights_removes_no_import() {
     let scene = Scene::with_acl();
     scene.consul.register("db");
-    let token = scene.consul.token(r#"service_prefix "" { policy = "read" }"#);
+    // No Consul marks what it hides from this token, so its rights decide.
+    let token = Token::anonymous();
+    scene.consul.set_rules(&token, READ_ALL);
     let (current, lagging) = (FaultyProxy::before(&scene.consul), FaultyProxy::before(&scene.consul));
     let addresses = format!("127.0.0.1:{},127.0.0.1:{}", current.port, lagging.port);
     let flags = ["-to-consul=false", "-skip-server-watch", "-import-deny=consul", "-consul-write-interval=1s"];

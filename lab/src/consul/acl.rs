@@ -17,10 +17,25 @@ pub struct Token {
     pub secret: String,
 }
 
+impl Token {
+    pub fn anonymous() -> Self {
+        Self { accessor: "00000000-0000-0000-0000-000000000002".into(), secret: "anonymous".into() }
+    }
+}
+
 impl Consul {
     /// A new token with a policy of its own.
     pub fn token(&self, rules: &str) -> Token {
-        let token = self.api.put("/v1/acl/token", &json!({"Policies": [self.policy(rules)]}));
+        self.create_token(&json!({"Policies": [self.policy(rules)]}))
+    }
+
+    /// One that counts in this datacenter alone, as a login's does.
+    pub fn local_token(&self, rules: &str) -> Token {
+        self.create_token(&json!({"Policies": [self.policy(rules)], "Local": true}))
+    }
+
+    fn create_token(&self, definition: &Value) -> Token {
+        let token = self.api.put("/v1/acl/token", definition);
         Token { accessor: text(&token["AccessorID"]).into(), secret: text(&token["SecretID"]).into() }
     }
 
@@ -32,10 +47,9 @@ impl Consul {
 
     /// Consul's DNS answers with the anonymous token, which gets the manual's policy.
     pub fn let_dns_read(&self) {
-        let anonymous = Token { accessor: "00000000-0000-0000-0000-000000000002".into(), secret: "anonymous".into() };
         let page = include_str!("../../../docs/servers.md");
         let (_, section) = page.split_once("## The DNS token").expect("the section");
-        self.set_rules(&anonymous, section.split("```").nth(1).expect("its policy").trim_start_matches("hcl"));
+        self.set_rules(&Token::anonymous(), section.split("```").nth(1).expect("its policy").trim_start_matches("hcl"));
     }
 
     pub fn revoke(&self, accessor: &str) {

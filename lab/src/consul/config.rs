@@ -89,6 +89,10 @@ impl ConsulPorts {
 }
 
 impl Consul {
+    pub(super) fn gossip_address(&self) -> String {
+        format!("{}:{}", Self::host(0), self.ports.serf)
+    }
+
     pub(super) fn config(&self, index: usize) -> Value {
         let (host, ports, options) = (Self::host(index), self.ports, &self.options);
         let peers = (0..options.servers).filter(|&peer| peer != index);

@@ -9,12 +9,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use serde_json::json;
+
 pub use acl::{SYNC_POLICY, Token};
 pub use config::{ConsulOptions, ConsulPorts, ConsulTls};
 
 use crate::pki::new_secret;
 use crate::stand_in::grpc::FakeGrpc;
-use crate::{Authority, Folder, Http, Identity, Launch, Process, eventually, items, program, text};
+use crate::{Authority, Folder, Http, Identity, Launch, Process, eventually, free_port, items, program, text};
 
 pub struct Consul {
     pub servers: Vec<Process>,
@@ -39,12 +41,25 @@ impl Consul {
 
     /// Starts the servers, and waits until they have a leader and are all in the catalog.
     pub fn start(options: ConsulOptions) -> Self {
-        let mut consul = Self::prepare(options);
-        for _ in 0..consul.options.servers {
-            consul.spawn_server();
+        Self::prepare(options).launch()
+    }
+
+    /// The same for a secondary datacenter, which shares the ACLs of `primary`.
+    pub fn start_beside(primary: &Self, mut options: ConsulOptions) -> Self {
+        let root_token = primary.root_token.clone();
+        if options.acl {
+            options.config["acl"] = json!({"enable_token_replication": true, "tokens": {"replication": root_token}});
         }
-        consul.wait_ready();
-        consul
+        let consul = Self::prepare(options);
+        Self { api: client(0, consul.ports.http, &root_token), root_token, ..consul }.launch()
+    }
+
+    fn launch(mut self) -> Self {
+        for _ in 0..self.options.servers {
+            self.spawn_server();
+        }
+        self.wait_ready();
+        self
     }
 
     /// Starts one server of a cluster that expects three, so that it never has a leader.
@@ -181,8 +196,30 @@ impl Consul {
 
     /// Whether this Consul serves the server watch and login over gRPC, on a port for TLS too.
     pub fn has_grpc_api() -> bool {
-        let numbers = Self::version().split('.').map_while(|part| part.parse::<u32>().ok());
-        numbers.ge([1, 14])
+        Self::is_at_least(1, 14)
+    }
+
+    pub fn is_at_least(major: u32, minor: u32) -> bool {
+        Self::version().split('.').map_while(|part| part.parse::<u32>().ok()).ge([major, minor])
+    }
+
+    /// Joins a client of the installed Consul, which is old whatever `CONSUL_BIN` says. It needs servers without ACLs.
+    pub fn add_old_client(&self, name: &str) -> Process {
+        let host = Self::host(self.servers.len());
+        let config = json!({
+            "node_name": name,
+            "data_dir": self.folder.file(name),
+            "bind_addr": host,
+            "client_addr": host,
+            "ports": {"http": self.ports.http, "dns": -1, "serf_lan": free_port()},
+            "retry_join": [self.gossip_address()],
+            "retry_interval": "1s",
+            "disable_update_check": true,
+        });
+        let file = self.folder.write(&format!("{name}.json"), config.to_string());
+        let mut client = Launch::new(program("consul")).args(["agent", "-config-file", &file]).spawn();
+        client.wait_until("the client has joined", || self.nodes().iter().any(|node| node["Node"] == name));
+        client
     }
 }
 

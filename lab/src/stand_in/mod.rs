@@ -10,14 +10,16 @@ pub(crate) mod grpc;
 mod http_proxy;
 mod listener;
 mod multiport;
+mod newer_acls;
 mod tcp_proxy;
+mod todays_consul;
 
 pub use beta_slices::serve_beta_slices;
 pub use enterprise::FakeEnterprise;
 pub use faults::{Fault, FaultyProxy};
 pub use http_proxy::{HttpProxy, Request};
-pub use multiport::fake_multiport;
 pub use tcp_proxy::TcpProxy;
+pub use todays_consul::todays_consul;
 
 use serde_json::Value;
 

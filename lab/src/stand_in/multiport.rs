@@ -1,23 +1,17 @@
-//! The `Ports` field of Consul 1.22, as its source describes it. The real Consul underneath
-//! keeps the ports in a meta key.
+//! The `Ports` field of Consul 1.22. The older Consul underneath keeps the ports in a meta key.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::announce_version;
-use super::http_proxy::{HttpProxy, Request};
+use super::http_proxy::Request;
 use crate::manifest::Manifest;
-use crate::{Consul, Http, Reply, free_port, items, items_mut, loopback, text};
+use crate::{Http, Reply, items, items_mut, text};
 
 const STORAGE_KEY: &str = "stand-in-ports";
 
-pub fn fake_multiport(consul: &Consul) -> HttpProxy {
-    let upstream = consul.api.clone();
-    HttpProxy::start(loopback(free_port()), None, move |request| answer(request, &upstream).into())
-}
-
-fn answer(mut request: Request, upstream: &Http) -> Option<Reply> {
+/// Returns the reply, if Consul 1.22 would refuse the request.
+pub(super) fn before(request: &mut Request, upstream: &Http) -> Option<Reply> {
     if request.path == "/v1/txn" {
         for operation in items_mut(&mut request.body) {
             if let Some(Value::Object(service)) = operation.pointer_mut("/Service/Service") {
@@ -29,14 +23,20 @@ fn answer(mut request: Request, upstream: &Http) -> Option<Reply> {
     {
         return Some(Reply::new(500, reason));
     }
-    let reply = request.forward(upstream)?;
-    Some(reply.edit(|body| {
-        if request.path == "/v1/catalog/service/consul" {
-            announce_version(body, "1.22.0");
-        } else if request.path.starts_with("/v1/catalog/node-services/") {
-            items_mut(&mut body["Services"]).iter_mut().for_each(load_ports);
+    None
+}
+
+pub(super) fn after(request: &Request, body: &mut Value) {
+    if request.path.starts_with("/v1/catalog/node-services/") {
+        items_mut(&mut body["Services"]).iter_mut().for_each(load_ports);
+    } else if request.path.starts_with("/v1/health/service/") {
+        for service in items_mut(body).iter_mut().map(|entry| &mut entry["Service"]) {
+            load_ports(service);
+            if let Some(default) = items(&service["Ports"]).iter().find(|port| port["Default"] == true) {
+                service["Port"] = default["Port"].clone();
+            }
         }
-    }))
+    }
 }
 
 fn store_ports(registration: &mut Value, upstream: &Http) -> Result<(), &'static str> {
