@@ -64,6 +64,15 @@ impl Rejection {
 }
 
 impl Write {
+    /// The index that it is conditional on.
+    pub fn index(&self) -> Index {
+        match self {
+            Self::PutNode(node) | Self::DeleteNode(node) => node.index,
+            Self::PutInstance(instance) | Self::DeleteInstance(instance) => instance.index,
+            Self::PutCheck(_, check, _) | Self::DeleteCheck(_, check) => check.index,
+        }
+    }
+
     /// An upper estimate of its JSON, unless most of its text needs escaping.
     pub fn size(&self) -> usize {
         400 + match self {

@@ -66,6 +66,8 @@ pub struct State {
     pub health_status: Option<u16>,
     /// Each transaction takes this much longer.
     pub write_delay: Duration,
+    /// The next so many calls of `/v1/catalog/register` get a 500.
+    pub failing_registrations: usize,
     /// The next transaction is applied, but not answered.
     pub loses_next_reply: bool,
     /// As behind a proxy that drops them.
@@ -265,6 +267,10 @@ impl State {
                 self.catalog.health(name).into_iter().filter(is_visible).collect()
             }
             ["catalog", "services"] => self.list(reader),
+            ["catalog", "register"] if self.failing_registrations > 0 => {
+                self.failing_registrations -= 1;
+                return (500, json!("leadership lost while committing log"));
+            }
             ["catalog", "register"] => {
                 let ops = match self.catalog.register(&body) {
                     Ok(ops) => ops,

@@ -152,8 +152,13 @@ impl<'a> Writer<'a> {
         }
         let [StepResult::Written] = result else { return Ok(result[0].clone()) };
         let Placed { shard, instance, check } = &step.subject;
-        match self.catalog.nodes.register(*shard, instance, check.as_ref().map(|check| (check, readiness::TYPE))).await
-        {
+        let check = check.as_ref().map(|check| (check, readiness::TYPE));
+        let mut outcome = self.catalog.nodes.register(*shard, instance, check).await;
+        if matches!(&outcome, Err(Error::Status(status, _)) if status.is_server_error()) {
+            // A change of leader gives a 500 too, but only once. Registering twice does no harm.
+            outcome = self.catalog.nodes.register(*shard, instance, check).await;
+        }
+        match outcome {
             Ok(()) => Ok(StepResult::Written),
             // This route answers 500 to an instance that it doesn't like.
             Err(Error::Status(status, why)) => Ok(refusal(&why, kind_of(status))),

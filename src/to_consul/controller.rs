@@ -396,9 +396,10 @@ impl Controller<'_> {
                 return self.queue.wrote(name, step.id().clone(), *trigger);
             }
             StepResult::Refused(why) => why.clone(),
+            StepResult::Stale if step.lacks_an_index() => return,
             // An outdated copy is nobody's fault, unless reading again never helps.
             StepResult::Stale if self.queue.was_overwritten(name, step.id().clone()) => Diagnosis::new(format!(
-                "instance {} is never as it was just read, or its check's ID is taken",
+                "the compare-and-set of instance {} keeps failing, or its check's ID is taken",
                 step.id()
             )),
             StepResult::Stale | StepResult::Unwritten => return,

@@ -148,6 +148,11 @@ impl Step {
         !self.subject.instance.ports.is_empty() && self.ops.iter().any(|op| matches!(op.write, Write::PutInstance(_)))
     }
 
+    /// Whether it changes what we wrote with `Ports` and haven't read since. That route returns no index.
+    pub fn lacks_an_index(&self) -> bool {
+        self.ops.iter().any(|op| op.write.index() == Index::UNKNOWN)
+    }
+
     /// For the log. An update names the fields that change.
     pub fn change(&self, node: &NodeName) -> Change {
         let instance = &self.subject.instance;

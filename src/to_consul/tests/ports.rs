@@ -199,3 +199,31 @@ async fn a_last_port_goes_with_its_service_and_the_first_port_is_never_recorded(
     assert_eq!(sync.exports(), ["web 10.0.0.2:8080 passing"]);
     assert_eq!(sync.put(&no_pods()).await.len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_keeps_coming_back_with_ports_is_no_fight() {
+    // Shards are only polled, so each change arrives before the last one's index is known.
+    let flags = ["-to-k8s=false", "-consul-multiport", "-consul-node-shards=4"];
+    let sync = Harness::with(&flags, &[web(&[]), slice("shop/web.a", &["10.0.0.1"])]).await;
+    for turn in 0..20 {
+        for (pods, expected) in [(&["!10.0.0.2"][..], "critical"), (&["10.0.0.2"], "passing"), (&[], "")] {
+            sync.kubernetes.put(&slice("shop/web.a", &[&["10.0.0.1"], pods].concat()));
+            sleep(Duration::from_millis(10)).await;
+            let health = sync.exports().get(1).map(|line| line.replace("web 10.0.0.2:8080 ", ""));
+            assert_eq!(health.unwrap_or_default(), expected, "turn {turn}");
+        }
+    }
+    assert!(!sync.reports(Reason::Fight, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_leader_during_a_registration_is_no_refusal_but_a_lasting_error_is() {
+    for (failures, is_refused) in [(1, false), (usize::MAX, true)] {
+        let sync = Harness::with(&["-consul-multiport"], &[web(&[])]).await;
+        sync.consul.state().failing_registrations = failures;
+        sync.kubernetes.put(&slice("shop/web.a", &["10.0.0.1"]));
+        sleep(Duration::from_millis(20)).await;
+        assert_eq!(sync.reports(Reason::Refused, "leadership lost"), is_refused);
+        assert_eq!(sync.exports().is_empty(), is_refused);
+    }
+}
