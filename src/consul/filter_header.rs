@@ -52,11 +52,10 @@ impl Consul {
             Ok(None) => Marking::AclsOff,
             Ok(Some(identity)) if identity.is_anonymous() => Marking::Unmarked,
             Ok(Some(identity)) if identity.is_local && datacenter.is_some() => Marking::LocalToken,
-            Ok(Some(_)) => self.marking_for_a_named_token(datacenter).await?,
             Err(error) if error.retry() == Retry::MayHelp => return Err(error),
             // The route is blocked, so a local token can't be told from a global one.
             Err(_) if datacenter.is_some() || reply.token.as_ref().is_none_or(Token::is_anonymous) => Marking::Unmarked,
-            Err(_) => self.marking_for_a_named_token(datacenter).await?,
+            Ok(Some(_)) | Err(_) => self.marking_for_a_named_token(datacenter).await?,
         };
         Ok(FilterHeader { marking, token: reply.token })
     }

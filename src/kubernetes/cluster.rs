@@ -107,7 +107,7 @@ impl Cluster {
                 self.by_address.extend(after);
             }
             None => {
-                self.by_address = self.services.objects().keys().flat_map(|key| self.address_entries(key)).collect()
+                self.by_address = self.services.objects().keys().flat_map(|key| self.address_entries(key)).collect();
             }
         }
         changed

@@ -36,7 +36,10 @@ fn nodes_of(members: &[Member]) -> Nodes {
 
 /// The `FilterHeader` of each datacenter, and when it was asked for. The followers of one session share it.
 #[derive(Default)]
-pub struct FilterHeaders(parking_lot::Mutex<HashMap<Option<CompactString>, Arc<Mutex<Option<Asked>>>>>);
+pub struct FilterHeaders(parking_lot::Mutex<HashMap<Option<CompactString>, Arc<Slot>>>);
+
+/// Each datacenter has its own lock, so that one that hangs delays no other.
+type Slot = Mutex<Option<Asked>>;
 
 struct Asked {
     header: FilterHeader,
@@ -48,7 +51,6 @@ impl FilterHeaders {
     /// hide everything and mark nothing. Many replies that arrive together share one question.
     async fn of(&self, consul: &Consul, service: &ServiceRef, reply: &Members) -> Result<FilterHeader, Error> {
         let received = Instant::now();
-        // Each datacenter has its own lock, so one that hangs delays no other.
         let slot = self.0.lock().entry(service.datacenter.clone()).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some(Asked { header, at }) = &*slot {
