@@ -106,9 +106,8 @@ impl PortMemory {
         let room = MAX_LAST_PORTS.saturating_sub(last_ports.len());
         last_ports.extend(self.last_ports.iter().take(room).map(|(name, port)| (name.clone(), *port)));
 
-        let has_ports = nodes.has_seen_ports() || before.contains_key(&multiport_key(tag));
         forget_ports(&mut node.meta, tag);
-        if has_ports && writes_ports(nodes, rules) {
+        if writes_ports(nodes, rules) {
             node.meta.insert(multiport_key(tag), "true".into());
         }
         for (name, port) in last_ports {

@@ -47,6 +47,21 @@ fn a_refused_value_comes_with_its_fix() {
     }
 }
 
+#[test]
+fn exports_get_the_domain_and_only_a_multiport_value_that_is_set() {
+    let image = format!("syncCatalog.image={IMAGE},syncCatalog.toK8S=false,global.domain=corp.example");
+    for helm in [Helm::V3, Helm::V4] {
+        for (value, flag) in [("null", None), ("", None), ("true", Some("true")), ("false", Some("false"))] {
+            let multiport = format!("syncCatalog.consulMultiport={value}");
+            let manifests =
+                helm.launch().args(["template", CHART, "--set", &image, "--set", &multiport]).run().success().stdout;
+            let given = manifests.split_once("-consul-multiport=").and_then(|(_, rest)| rest.split('"').next());
+            assert_eq!(given, flag, "{value}");
+            assert!(manifests.contains("-consul-domain=corp.example"));
+        }
+    }
+}
+
 /// Values that render, and a part of the warning that they get.
 const WARNINGS: &[(&str, &str)] = &[
     (
