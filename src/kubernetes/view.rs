@@ -67,15 +67,17 @@ impl<'a> View<'a> {
         Some(stores)
     }
 
-    /// The Services that have this address, each with its slices. `None` until all of them have been listed.
-    pub fn services_at(&self, address: &str) -> Option<Vec<(&'a Service, Vec<&'a Slice>)>> {
+    /// The Services that have this address, each with its slices.
+    pub fn services_at(&self, address: &str) -> Vec<(&'a Service, Vec<&'a Slice>)> {
         self.read.borrow_mut().push(Dependency::ServicesAt(address.into()));
-        let Cluster { services, slices, .. } = self.cluster;
-        if services.states().chain(slices.states()).any(|state| *state == SyncState::Listing) {
-            return None;
-        }
+        let slices = &self.cluster.slices;
         let with_slices = |(key, service)| (service, slices.of_service(key).map(|(_, slice)| slice).collect());
-        Some(self.cluster.services_at(address).map(with_slices).collect())
+        self.cluster.services_at(address).map(with_slices).collect()
+    }
+
+    /// The states of the watches behind `services_at`, which may find a Service in any namespace.
+    pub fn service_states(&self) -> impl Iterator<Item = &'a SyncState> + use<'a> {
+        self.cluster.services.states().chain(self.cluster.slices.states())
     }
 
     /// Whether what was read may be acted on.

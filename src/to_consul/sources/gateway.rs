@@ -75,7 +75,7 @@ fn annotated_port(search: &mut Search) -> Option<i64> {
         Ok(port) => port.map(i64::from),
         Err(why) => {
             search.findings.invalid(why.meanwhile("Until then, the port stays as it is"));
-            stored_fronts(search).first().map(|front| front.port)
+            stored_port(search)
         }
     }
 }
@@ -94,7 +94,7 @@ fn choose<'a>(
     for attachment in attachments {
         match addresses(kind, &attachment, search) {
             Ok(addresses) => {
-                let port = callers_port(attachment.gateway.1, attachment.listener, search)?;
+                let port = callers_port(attachment.gateway.1, attachment.listener, stored_port(search), search)?;
                 let front = |address| Front { address, port, route: format!("{kind}/{}", attachment.route) };
                 return Ok(addresses.into_iter().map(front).collect());
             }
@@ -130,6 +130,10 @@ fn stored_fronts<'a>(search: &Search<'a, '_>) -> Vec<Front<'a>> {
         Some(Front { address: &instance.address, port: instance.port, route })
     };
     search.incumbents.instances.iter().filter_map(front).collect()
+}
+
+fn stored_port(search: &Search) -> Option<i64> {
+    stored_fronts(search).first().map(|front| front.port)
 }
 
 /// Routes can't be read: keep the registered addresses and update their health. If Services share the name, the route

@@ -296,7 +296,7 @@ async fn the_port_is_the_one_that_the_gateways_service_sends_to_the_listener() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_named_target_is_followed_and_outlasts_the_gateways_pods_and_a_slow_list() {
+async fn a_named_target_is_followed_and_outlasts_the_gateways_pods_and_a_failing_list() {
     let traefik = balancer(&json!([{"name": "https", "port": 443, "targetPort": "websecure"}]));
     let pods = merged(slice("shop/traefik.a", &["10.0.9.9"]), json!({"ports": [{"name": "https", "port": 8443}]}));
     let elsewhere = |manifest: &Value| merged(manifest.clone(), json!({"metadata": {"namespace": "infra"}}));
@@ -306,14 +306,18 @@ async fn a_named_target_is_followed_and_outlasts_the_gateways_pods_and_a_slow_li
     assert_eq!(sockets(&sync), "a.example.com:443");
     assert_eq!(sync.delete(&elsewhere(&pods)).await, [Value::Null; 0]);
 
-    // Each namespace gets its own watch, and the first try at the Gateway's fails.
-    let mut tries = 0;
-    sync.kubernetes.judge(move |request| {
-        tries += usize::from(request.contains("/infra/services"));
-        let is_wide = request.contains("/v1/services") || request.contains("/v1/endpointslices");
-        if is_wide { Some(403) } else { (request.contains("/infra/services") && tries == 1).then_some(429) }
-    });
-    assert_eq!(sync.restart(&flags).await, [Value::Null; 0]);
+    // Each namespace gets its own watch, and the Gateway's is late, or never lists.
+    for failures in [1, usize::MAX] {
+        let mut tries = 0;
+        sync.kubernetes.judge(move |request| {
+            tries += usize::from(request.contains("/infra/services"));
+            let is_wide = request.contains("/v1/services") || request.contains("/v1/endpointslices");
+            if is_wide { Some(403) } else { (request.contains("/infra/services") && tries <= failures).then_some(500) }
+        });
+        assert_eq!(sync.restart(&flags).await, [Value::Null; 0], "{failures}");
+    }
+    sync.put(&slice("shop/web.a", &["!10.0.0.1"])).await;
+    assert_eq!(sync.exports(), ["web a.example.com:443 critical"]);
 }
 
 #[tokio::test(start_paused = true)]
