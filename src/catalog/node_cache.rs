@@ -101,6 +101,11 @@ impl NodeCache {
         reads.try_for_each(|_| ready(Ok(()))).await
     }
 
+    /// Whether a node that the store shows as vacant can't have instances that ACLs hide without saying so.
+    pub async fn can_tell_vacancy(&self) -> Result<bool, Error> {
+        self.client.consul.unmarked_node_is_whole().await
+    }
+
     async fn read_both(&self, shard: Shard) -> Result<[Read; 2], Error> {
         let reads = tokio::try_join!(self.read(shard, Part::Services, None), self.read(shard, Part::Checks, None))?;
         if shard == Shard::BASE && (reads.0.ambiguous || reads.1.ambiguous) {

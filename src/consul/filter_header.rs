@@ -1,7 +1,7 @@
 //! Tells whether a reply without `X-Consul-Results-Filtered-By-ACLs` really hides nothing.
 
 use super::{
-    access::{Identity, TOKEN_SELF},
+    access::{ANY_NAME, Identity, Right, TOKEN_SELF},
     client::Consul,
     edition::Version,
     reads::Answer,
@@ -58,6 +58,15 @@ impl Consul {
             Ok(Some(_)) | Err(_) => self.marking_for_a_named_token(datacenter).await?,
         };
         Ok(FilterHeader { marking, token: reply.token })
+    }
+
+    /// Whether a read of one node that is not marked as filtered shows every instance on it.
+    pub async fn unmarked_node_is_whole(&self) -> Result<bool, Error> {
+        if self.filter_header(None).await?.is_reliable() {
+            return Ok(true);
+        }
+        let right = Right::new("service", ANY_NAME, "read").in_namespace(self.namespace());
+        Ok(self.authorize(None, &[right]).await?.is_some_and(|allowed| allowed == [true]))
     }
 
     async fn marking_for_a_named_token(&self, datacenter: Option<&str>) -> Result<Marking, Error> {

@@ -154,12 +154,13 @@ impl<'a> NodeKeeper<'a> {
         // Deleting a node deletes whatever is on it, so it is read once more.
         let surplus: Vec<_> =
             surplus_shards(&self.nodes.store(), self.rules).iter().map(|step| step.op.shard).collect();
+        let may_remove = !surplus.is_empty() && self.nodes.can_tell_vacancy().await?;
         self.nodes.refresh(surplus).await?;
-        let steps = {
-            let store = self.nodes.store();
-            [remark_shards(&store, self.rules), surplus_shards(&store, self.rules)]
-        };
-        for step in steps.into_iter().flatten() {
+        let mut steps = remark_shards(&self.nodes.store(), self.rules);
+        if may_remove {
+            steps.extend(surplus_shards(&self.nodes.store(), self.rules));
+        }
+        for step in steps {
             writer.write_node(step).await?;
         }
         Ok(())

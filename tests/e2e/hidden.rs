@@ -6,7 +6,7 @@ use lab::{Consul, ConsulOptions, Product, Token, eventually, text};
 use serde_json::json;
 
 use crate::datacenters::two_datacenters;
-use crate::scene::{FAST_PASSES, Scene, assert_mentions};
+use crate::scene::{FAST_PASSES, NODE, Scene, assert_mentions};
 
 pub const READ_ALL: &str = r#"service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }"#;
 const READ_SERVICES: &str = r#"service_prefix "" { policy = "read" }"#;
@@ -145,4 +145,24 @@ fn a_local_token_removes_nothing_from_another_datacenter_and_doctor_asks_there()
     east.set_rules(&Token::anonymous(), READ_ALL);
     scene.expect_imports(&[]);
     scene.expect_endpoints("far", &[]);
+}
+
+#[test]
+fn a_node_whose_other_instances_are_hidden_is_neither_tidied_away_nor_purged() {
+    let (scene, token) = (Scene::with_acl(), Token::anonymous());
+    scene.consul.set_rules(&token, r#"node_prefix "" { policy = "write" } service_prefix "web" { policy = "write" }"#);
+    let surplus = format!("{NODE}-shard-1");
+    let meta = json!({"external-source": "kubernetes", "catalog-sync-shard-of": NODE});
+    scene.consul.api.put("/v1/catalog/register", &json!({"Node": surplus, "Address": "127.0.0.1", "NodeMeta": meta}));
+    scene.consul.register_on(&surplus, "other", &json!({}));
+    scene.add("web", &["198.18.0.1"]);
+    let product = scene.product().token(&token.secret).flags(&["-to-k8s=false", FAST_PASSES]);
+    let daemon = product.start_ready();
+    scene.expect_exports(&["other :8080", "web 198.18.0.1:8080 passing"]);
+    scene.consul.register_on(NODE, "other", &json!({}));
+    scene.assert_untouched(&scene.versions());
+
+    drop(daemon);
+    product.run(&["purge", "-yes"]).success();
+    assert_eq!(scene.exports(), ["other :8080"; 2]);
 }

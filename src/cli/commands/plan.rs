@@ -95,9 +95,11 @@ async fn plan_exports(
         report.changes.extend(changes);
         report.problems.extend(plan.conditions);
     }
+    let can_tell_vacancy = exports.nodes.can_tell_vacancy().await?;
     let (cluster, nodes) = (exports.informer.cluster.lock(), exports.nodes.store());
     let record = ports.step(Inputs { cluster: &cluster, index: &exports.index, nodes: &nodes, rules });
-    let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus_shards(&nodes, rules));
+    let surplus = if can_tell_vacancy { surplus_shards(&nodes, rules) } else { Vec::new() };
+    let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus);
     report.changes.extend(tidying.map(|step| step.change));
     report.problems.extend(node_conditions(&nodes, rules));
     Ok(())

@@ -71,7 +71,7 @@ impl Ownership<'_> {
         };
         let mut ours: Vec<_> = matching.into_values().filter(|instance| self.covers(instance)).collect();
         ours.sort_by(|a, b| a.id.cmp(&b.id));
-        let emptied = ours.len() == total && !all.filtered;
+        let emptied = ours.len() == total && !all.filtered && context.consul.unmarked_node_is_whole().await?;
         let node = all.value.node.and_then(|node| {
             if emptied
                 && node.meta.get(SOURCE_META.0).is_some_and(|source| source == SOURCE_META.1)
