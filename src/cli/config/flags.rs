@@ -259,7 +259,7 @@ pub struct Imports {
     /// Goes before each imported name
     #[arg(long, value_name = "PREFIX", value_parser = values::service_prefix)]
     pub k8s_service_prefix: Option<String>,
-    /// Consul's DNS domain
+    /// Consul's DNS domain. Imports point into it, and a host under it is not exported
     #[arg(long, value_name = "DOMAIN", default_value = "consul", value_parser = values::dns_name)]
     pub consul_domain: String,
     /// Import only services with this tag, or with any of several. Repeatable
