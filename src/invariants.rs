@@ -14,8 +14,8 @@ use serde_json::json;
 use crate::{
     catalog::NodeStore,
     consul::decode_in_pieces,
+    failover::{Installation, PREFIX},
     fixtures,
-    heartbeat::{Installation, PREFIX},
     kubernetes::{is_dns_name, parse_selector},
     object_key::ObjectKey,
     reconcile::RemovalLimit,
@@ -24,7 +24,7 @@ use crate::{
         discovery::{exec::parse_output, source::parse_sources},
     },
     to_consul,
-    to_consul::{NameFilter, NameIndex, NamePattern, annotations, plan},
+    to_consul::{NameFilter, NameIndex, NamePattern, plan},
     to_k8s::{Address, Declaration, Ranges, classify},
 };
 
@@ -70,7 +70,9 @@ pub fn selector(input: &str) {
 
 /// One value on each line, for each annotation in turn, and then meta pairs. Consul must accept whatever results.
 pub fn annotation_values(input: &str) {
-    use annotations::{ADDRESS, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, SYNC, TAGS, WEIGHT};
+    use crate::to_consul::annotations::{
+        ADDRESS, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, TAGS, WEIGHT,
+    };
     thread_local!(static CONFIG: crate::to_consul::Config = fixtures::settings(&[]).exports.unwrap());
     let mut lines = input.lines();
     let mut pairs: Vec<_> = [PORT_NAMES, PORT, TAGS, WEIGHT, NAME, PODS_NAME, ADDRESS, SYNC, POD_TAGS]

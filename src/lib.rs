@@ -9,12 +9,12 @@ mod cli;
 mod consul;
 mod daemon;
 mod display;
+mod failover;
 #[cfg(test)]
 mod fakes;
 mod fingerprint;
 #[cfg(any(test, fuzzing))]
 mod fixtures;
-mod heartbeat;
 mod input;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;

@@ -3,11 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    budget::ReadBudget, config::Config, health::HealthCache, list_cache::ListCache, node_cache::NodeCache,
-    node_client::NodeClient, node_rights::NodeRights, outage::Outage, shards::SOURCE_META, silence::Presence,
+    budget::ReadBudget,
+    config::Config,
+    health::HealthCache,
+    list::{ListCache, NodeRights},
+    nodes::{NodeCache, NodeClient, SOURCE_META},
+    outage::Outage,
+    silence::Presence,
 };
 use crate::{
-    consul::{Consul, Error, Instance, Namespace, Node, Right, ServiceEntry, Spelling, TxnLimits},
+    consul::{Consul, Instance, Namespace, Node, Right, ServiceEntry, Spelling, TxnLimits},
+    servers::Error,
     status::Status,
 };
 

@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::shards::NodeName;
+use super::nodes::NodeName;
 
 #[derive(Clone)]
 pub struct Config {

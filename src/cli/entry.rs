@@ -2,14 +2,14 @@
 
 use std::{env, fmt, io, io::Write, process::ExitCode};
 
+use super::{
+    commands,
+    commands::Context,
+    config,
+    config::{Cli, Flags, Output, Refusal, Settings},
+    failure::Failure,
+};
 use crate::{
-    cli::{
-        commands,
-        commands::Context,
-        config,
-        config::{Cli, Flags, Output, Refusal, Settings},
-        failure::Failure,
-    },
     consul::Consul,
     daemon,
     daemon::Signals,

@@ -8,7 +8,7 @@ use super::exports::Exports;
 use crate::{
     catalog::{Catalog, Shard},
     consul::Consul,
-    heartbeat::{Fitness, Installation, Publisher, Roster, Watcher, key_of, withdraw},
+    failover::{Fitness, Installation, Publisher, Roster, Watcher, key_of, withdraw},
     kubernetes::Leadership,
     status::Status,
 };

@@ -6,13 +6,13 @@ mod failover;
 mod forever;
 mod imports;
 mod link;
+mod lint;
 mod replica;
 mod run;
 mod signals;
 mod standby;
 #[cfg(test)]
 mod tests;
-mod typos;
 mod watchdog;
 
 #[cfg(test)]

@@ -12,14 +12,14 @@ use super::{
     failover::Failover,
     forever::forever,
     imports::Imports,
-    typos::report_typos,
+    lint::report_typos,
 };
 use crate::{
     catalog,
     catalog::Catalog,
     consul::Consul,
     display::printable,
-    heartbeat::Roster,
+    failover::Roster,
     kubernetes::{Election, Leadership, LeaseConfig, Reflector, Role},
     reconcile::RemovalLimit,
     status::{Condition, Diagnosis, ReadinessGate, Reason, Status, Subject},

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     catalog::Outage,
     consul::Consul,
-    heartbeat::{Roster, Watcher},
+    failover::{Roster, Watcher},
     kubernetes::Leadership,
     status::Status,
 };

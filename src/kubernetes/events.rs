@@ -20,11 +20,11 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::debug;
 
+use super::client;
 use crate::{
     backoff::{Backoff, Retry},
     display,
     fingerprint::fingerprint,
-    kubernetes::client,
     object_key::ObjectKey,
     status::{Conditions, Reason, Subject},
 };

@@ -6,10 +6,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-use crate::{
-    kubernetes::client,
-    status::{Condition, Diagnosis, Reason, Subject},
-};
+use super::client;
+use crate::status::{Condition, Diagnosis, Reason, Subject};
 
 /// The value of `-owner-id`.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,8 +8,8 @@ use std::{
 use tracing::warn;
 
 use super::{
-    first_comparison::FirstComparison,
     limit::{Comparison, Loss, RemovalLimit, summarise},
+    preflight::FirstComparison,
 };
 use crate::{display::printable, status::Reporter};
 

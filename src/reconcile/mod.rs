@@ -3,9 +3,9 @@
 
 mod conflicts;
 mod dependents;
-mod first_comparison;
 mod limit;
 mod limiter;
+mod preflight;
 mod queue;
 mod removal;
 mod resync;
@@ -13,9 +13,9 @@ mod retries;
 mod trigger;
 
 pub use dependents::Dependents;
-pub use first_comparison::FirstComparison;
 pub use limit::{Comparison, Loss, RemovalLimit};
 pub use limiter::Limiter;
+pub use preflight::FirstComparison;
 pub use queue::WorkQueue;
 pub use removal::{Evidence, Grounds, Removal, Ruling, guard};
 pub use resync::Resync;

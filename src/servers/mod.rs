@@ -27,7 +27,6 @@ mod transport;
 
 pub use client::{ServerSource, ServerState, ServerStatus, Servers};
 pub use config::{Config, CredentialsConfig, LoginConfig};
-pub use discovery::MAX_SERVERS;
 pub use error::Error;
 pub use message::{BodyReader, Kind, Reply, Request, with_query};
 pub use pinned::Pinned;

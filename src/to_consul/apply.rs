@@ -9,14 +9,14 @@ use tracing::info;
 use super::{
     batch::Batch,
     config::Rules,
-    node_plan::{NodeStep, create_node},
-    readiness,
-    step::{Placed, Step},
+    node::{NodeStep, create_node},
+    plan::{Placed, Step, readiness},
 };
 use crate::{
     catalog::{Catalog, Op, SOURCE_META, Shard},
-    consul::{Error, Namespace, Outcome, RejectionKind, SEE_POLICY, Write},
+    consul::{Namespace, Outcome, RejectionKind, SEE_POLICY, Write},
     display,
+    servers::Error,
     status::{Diagnosis, Recorder},
 };
 

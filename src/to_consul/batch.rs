@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use super::step::Step;
+use super::plan::Step;
 use crate::{
     consul::{ServiceName, TxnLimits, TxnSize},
     reconcile::Trigger,

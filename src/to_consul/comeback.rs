@@ -1,10 +1,6 @@
 //! Takes off the checks that made our instances give way while this cluster was silent.
 
-use super::{
-    inputs::Inputs,
-    plan::{Plan, placed},
-    step::Step,
-};
+use super::plan::{Inputs, Plan, Step, placed};
 use crate::{
     catalog::{Presence, is_silence_check},
     consul::ServiceName,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use compact_str::{CompactString, format_compact};
 
-use super::name_filter::NameFilter;
+use super::select::NameFilter;
 use crate::{
     catalog::NodeName,
     consul::Namespace,

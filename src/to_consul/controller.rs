@@ -13,22 +13,18 @@ use super::{
     comeback::plan_comeback,
     config::Config,
     holds::Holds,
-    index::{NameIndex, Reindexed},
-    inputs::Inputs,
-    node_keeper::{NodeKeeper, Permission},
-    node_plan::NodeStep,
-    plan::{Plan, conditions_of, plan},
+    node::{NodeKeeper, NodeStep, Permission, PortMemory, writes_ports},
+    plan::{Inputs, Plan, Refusals, Step, conditions_of, plan},
     pod_changes::PodChanges,
-    port_memory::{PortMemory, writes_ports},
-    refusals::Refusals,
-    step::Step,
+    select::{NameIndex, Reindexed},
 };
 use crate::{
     catalog::{Catalog, Drift, Shard},
-    consul::{Error, ServiceName},
+    consul::ServiceName,
     kubernetes::{Changed, ClusterInformer, Dependency, SyncState},
     object_key::ObjectKey,
     reconcile::{Dependents, FirstComparison, Lane, Resync, Trigger, WorkQueue},
+    servers::Error,
     status::{Action, Diagnosis, KeyedReporter, Reason, Recorder, Side, Status},
 };
 

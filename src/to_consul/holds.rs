@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    inputs::Inputs,
-    origin::{Origin, trace},
-    plan::Plan,
+    plan::{Inputs, Plan},
+    select::{Origin, trace},
 };
 use crate::{
     consul::ServiceName,

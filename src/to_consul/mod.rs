@@ -3,56 +3,35 @@
 //! `naming`, `translate` and `plan` are functions from data to data. The `controller` runs them for each name that
 //! changes and hands the steps to `apply`; the `plan` command runs them once for every name.
 
-mod absence;
-pub mod annotations;
 mod apply;
 mod batch;
-mod claim;
 mod comeback;
 mod config;
 mod controller;
-mod desired;
-mod dry_run;
 mod holds;
-mod incumbents;
-mod index;
-mod inputs;
-mod meta;
-mod name_filter;
-mod naming;
-mod node_keeper;
-mod node_plan;
-mod old_agents;
-mod origin;
+mod lint;
+mod node;
 mod plan;
 mod pod_changes;
-mod port_memory;
-mod port_names;
-mod ports;
-mod readiness;
-mod refusals;
 mod rights;
+mod select;
 mod sources;
-mod step;
-mod stranded;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod translate;
-mod typos;
 
-pub use claim::{claim, claim_key, claimed_tag, release, respect_claim};
 pub use config::{Config, NamespaceMapping, NodeAddressType, Rules};
 pub use controller::run;
-pub use dry_run::compare;
-pub use index::NameIndex;
-pub use inputs::Inputs;
-pub use name_filter::{NameFilter, NamePattern};
-pub use naming::name_service;
-pub use node_plan::{NodeStep, agents_node, create_node, node_conditions, remark_shards, surplus_shards};
-pub use old_agents::{find_old_agents, report_old_agents};
-pub use plan::{Plan, plan};
-pub use port_memory::{PortMemory, writes_ports};
+pub use lint::typos;
+pub use node::{
+    NodeStep, PortMemory, agents_node, claim, claim_key, claimed_tag, create_node, find_old_agents, find_stranded,
+    node_conditions, release, remark_shards, report_old_agents, report_stranded, respect_claim, surplus_shards,
+    writes_ports,
+};
+pub use plan::{Inputs, Placed, Plan, Step, plan};
 pub use rights::{denial, name_rights};
-pub use step::{Placed, Step};
-pub use stranded::{find_stranded, report_stranded};
-pub use typos::typos;
+#[cfg(any(test, fuzzing))]
+pub use select::annotations;
+pub use select::{NameFilter, NameIndex, NamePattern, name_service};
+pub use survey::compare;

@@ -7,10 +7,7 @@ use std::{
 
 use compact_str::CompactString;
 
-use super::{
-    inputs::Inputs,
-    plan::{Plan, plan_pods},
-};
+use super::plan::{Inputs, Plan, plan_pods};
 use crate::{consul::ServiceName, object_key::ObjectKey};
 
 /// The names to which nothing has happened since a plan that `is_of_pods`, except that these pods changed. The

@@ -2,12 +2,13 @@
 
 use super::{
     config::Rules,
-    naming::{Export, name_service},
+    select::{Export, name_service},
 };
 use crate::{
     catalog::{Catalog, Shard},
-    consul::{Error, Right, SEE_POLICY},
+    consul::{Right, SEE_POLICY},
     kubernetes::{Cluster, ClusterInformer},
+    servers::Error,
     status::{Condition, Diagnosis, Reason, Subject},
 };
 

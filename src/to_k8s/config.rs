@@ -5,10 +5,10 @@ use std::time::Duration;
 use compact_str::{CompactString, format_compact};
 use wildmatch::WildMatch;
 
-use super::address::Ranges;
+use super::translate::Ranges;
 use crate::{
     consul::ServiceList,
-    kubernetes::{Access, NamespaceFilter},
+    kubernetes::{NamespaceFilter, client::Access},
 };
 
 /// What Consul allows in a name and Kubernetes does not. With endpoints, each becomes a dash.

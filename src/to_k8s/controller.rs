@@ -9,18 +9,12 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    absence::{Absence, Question},
-    apply::{Outcomes, Writer, refuses_leading_digit},
     config::Config,
-    expectations::Expectations,
+    deletion::{Absence, Question, answer},
     holds::Holds,
-    informers::{Informers, Kind},
-    inquiry::answer,
-    ownership::Occupant,
-    plan::{Dependency, Plan, Refusals, Verdict},
-    planner::Planner,
-    step::Step,
-    throttle::Throttle,
+    plan::{Dependency, Plan, Planner, Refusals, Step, Verdict},
+    resources::{Informers, Kind, Occupant},
+    write::{Expectations, Outcomes, Throttle, Writer, refuses_leading_digit},
 };
 use crate::{
     backoff::Retry,

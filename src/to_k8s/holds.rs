@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::informers::Informers;
+use super::resources::Informers;
 use crate::{
     object_key::ObjectKey,
     reconcile::{FirstComparison, Limiter, Loss},

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     catalog::budget::{Cost, list_wait},
-    consul::{Answer, Consul, Error, ServiceRef},
+    consul::{Answer, Consul, ServiceRef},
+    servers::Error,
     status::{Diagnosis, Status},
     subscription::{Publisher, Subscription},
 };

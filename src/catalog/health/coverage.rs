@@ -9,7 +9,10 @@ use compact_str::CompactString;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::store::{Coverage, Health};
-use crate::consul::{ANY_NAME, Answer, Consul, Error, FilterHeader, Marking, Member, ServiceRef};
+use crate::{
+    consul::{ANY_NAME, Answer, Consul, FilterHeader, Marking, Member, ServiceRef},
+    servers::Error,
+};
 
 type Nodes = BTreeSet<CompactString>;
 type Members = Answer<Box<[Member]>>;

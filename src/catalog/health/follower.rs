@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     catalog::budget::{Cost, TokenBucket},
-    consul::{Answer, Blocking, Consul, Error, Member, ServiceRef},
+    consul::{Answer, Blocking, Consul, Member, ServiceRef},
+    servers::Error,
     status::Diagnosis,
 };
 

@@ -14,7 +14,8 @@ use crate::{
         budget::{Cost, TokenBucket, list_wait},
         cursor::Cursor,
     },
-    consul::{Answer, Blocking, Consul, CriticalChecks, Error, ServiceRef, Table},
+    consul::{Answer, Blocking, Consul, CriticalChecks, ServiceRef, Table},
+    servers::Error,
     status::{Condition, Reason, Subject},
 };
 

@@ -14,7 +14,7 @@ use tokio::{
 use super::cache::{CONCURRENT_READS, HealthCache};
 use crate::{
     backoff::Backoff,
-    consul::Error,
+    servers::Error,
     status::{Condition, Diagnosis, ReadinessGate, Reason, Subject},
 };
 

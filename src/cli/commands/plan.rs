@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use tokio::time::timeout;
 
 use super::{
-    Context, explain::explain, export_preview::ExportPreview, import_preview::ImportPreview, plan_report::Report,
-    terminal, terminal::progress,
+    context::Context, explain::explain, export_preview::ExportPreview, import_preview::ImportPreview,
+    plan_report::Report, terminal, terminal::progress,
 };
 use crate::{
     backoff::Retry,

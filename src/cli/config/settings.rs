@@ -13,7 +13,10 @@ use crate::{
     kubernetes::{LeaseConfig, NamespaceFilter, OwnerSetting, Selection},
     reconcile::RemovalLimit,
     servers,
-    servers::{CredentialsConfig, LoginConfig, MAX_SERVERS, TlsConfig, discovery::source::Source},
+    servers::{
+        CredentialsConfig, LoginConfig, TlsConfig,
+        discovery::source::{MAX_SERVERS, Source},
+    },
     status::LogConfig,
     to_consul,
     to_consul::NamespaceMapping,

@@ -125,7 +125,8 @@ fn the_reference_lists_every_flag_with_its_default_and_variables() {
 
 #[test]
 fn the_reference_lists_every_annotation() {
-    let sources = [include_str!("../../to_consul/annotations.rs"), include_str!("../../to_k8s/declaration.rs")];
+    let sources =
+        [include_str!("../../to_consul/select/annotations.rs"), include_str!("../../to_k8s/resources/declaration.rs")];
     let constants = sources.iter().flat_map(|source| source.lines()).filter(|line| line.starts_with("pub const"));
     let in_code = constants
         .filter_map(|line| line.split('"').nth(1))

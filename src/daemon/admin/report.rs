@@ -4,7 +4,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use crate::{
-    heartbeat::{Beat, Roster},
+    failover::{Beat, Roster},
     kubernetes::{Leadership, Role},
     servers::{ServerState, ServerStatus, Servers},
     status::{Condition, Reason, RecentChange, Status},

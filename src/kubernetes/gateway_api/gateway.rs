@@ -7,7 +7,7 @@ use super::{
     listener::{Listener, ListenerSpec, ListenerStatus, Namespaces},
     wire::{Conditions, Manifest},
 };
-use crate::kubernetes::{resources::Decoded, store::Stored};
+use crate::kubernetes::{informer::Stored, resources::Decoded};
 
 #[derive(Debug, PartialEq)]
 pub struct Gateway {

@@ -8,7 +8,7 @@ use super::{
     route::RouteKind,
     wire::{GROUP, Manifest, Reference},
 };
-use crate::kubernetes::{resources::Decoded, store::Stored};
+use crate::kubernetes::{informer::Stored, resources::Decoded};
 
 #[derive(Debug, PartialEq)]
 pub struct Grant {

@@ -15,12 +15,9 @@ use super::{
 };
 use crate::{
     kubernetes::{
-        custom_kind::{CustomKind, follow_custom},
-        dependency::Dependency,
-        reflector::{IfForbidden, Reflector},
+        cluster::Dependency,
+        informer::{Changed, CustomKind, IfForbidden, Reflector, Scope, Sink, Store, Stored, Update, follow_custom},
         resources::Decoded,
-        sink::Sink,
-        store::{Changed, Scope, Store, Stored, Update},
     },
     object_key::ObjectKey,
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
 
-use crate::kubernetes::{resources::Decoded, store::Stored};
+use crate::kubernetes::{informer::Stored, resources::Decoded};
 
 #[derive(Debug, PartialEq)]
 pub struct Labels(pub BTreeMap<String, String>);

@@ -7,7 +7,7 @@ use super::{
     wire::{Conditions, GROUP, Manifest, Reference},
 };
 use crate::{
-    kubernetes::{resources::Decoded, store::Stored},
+    kubernetes::{informer::Stored, resources::Decoded},
     object_key::ObjectKey,
 };
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::wire::{Conditions, GROUP, Manifest, Reference};
 use crate::{
     kubernetes::{
+        informer::{Concerns, Stored},
         resources::Decoded,
-        store::{Concerns, Stored},
     },
     object_key::ObjectKey,
 };

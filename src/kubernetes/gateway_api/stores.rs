@@ -1,7 +1,7 @@
 //! One store for each kind.
 
 use super::{gateway::Gateway, grant::Grant, labels::Labels, listener_set::ListenerSet, route::Route};
-use crate::kubernetes::store::{Store, SyncState};
+use crate::kubernetes::informer::{Store, SyncState};
 
 /// An object that can't be decoded is an error, with the reason.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::{
     decoded::{Decoded, compact},
     service::ServicePort,
 };
-use crate::kubernetes::store::{Concerns, Stored};
+use crate::kubernetes::informer::{Concerns, Stored};
 
 /// A rule whose path `/` leads to a Service.
 #[derive(Clone, Debug, PartialEq)]

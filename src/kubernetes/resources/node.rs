@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use k8s_openapi::api::core::v1 as core;
 
 use super::decoded::Decoded;
-use crate::kubernetes::store::Stored;
+use crate::kubernetes::informer::Stored;
 
 /// A Node's first address of each type.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrS
 use kube::core::{Selector, SelectorExt};
 
 use super::decoded::{Decoded, all_compact, compact};
-use crate::{kubernetes::store::Stored, object_key::ObjectKey, status::Subject};
+use crate::{kubernetes::informer::Stored, object_key::ObjectKey, status::Subject};
 
 const ANNOTATION_PREFIXES: [&str; 2] = ["consul.hashicorp.com/service-", "catalog-sync/"];
 

@@ -12,8 +12,8 @@ use k8s_openapi::api::discovery::v1 as discovery;
 use super::decoded::{Decoded, all_compact, compact};
 use crate::{
     kubernetes::{
+        informer::{Concerns, Stored},
         marks::{MANAGED_SLICE, SERVICE_NAME},
-        store::{Concerns, Stored},
     },
     packed_texts::PackedTexts,
 };

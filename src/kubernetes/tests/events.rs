@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use crate::{
     fakes::{FakeKubernetes, settle},
     fixtures::text,
-    kubernetes::publish_events,
+    kubernetes::events::publish_events,
     object_key::ObjectKey,
     status::{Condition, Conditions, Diagnosis, Reason, Reporter, Subject},
 };

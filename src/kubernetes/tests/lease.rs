@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     fakes::{FakeKubernetes, Harness, settle},
     fixtures::{merged, service, settings, slice},
-    kubernetes::{Election, Leadership, Role},
+    kubernetes::election::{Election, Leadership, Role},
     status::Status,
 };
 

@@ -6,7 +6,7 @@ use super::{
     pods,
     search::{Search, Target},
 };
-use crate::{kubernetes::ServiceType, to_consul::ports::Ports};
+use crate::{kubernetes::ServiceType, to_consul::translate::Ports};
 
 pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     if search.spec.balancer.is_empty() {

@@ -13,7 +13,7 @@ use crate::{
     consul::Instance,
     kubernetes::gateway_api::{ListenerState, RouteKind},
     status::{Diagnosis, Reason},
-    to_consul::{meta::ROUTE_META, ports::Ports},
+    to_consul::translate::{Ports, ROUTE_META},
 };
 
 /// An address and a port, and the route that leads on from there, as `KIND/NAMESPACE/NAME`.

@@ -4,7 +4,7 @@ use super::{
     host, pods,
     search::{Search, Target},
 };
-use crate::{status::Diagnosis, to_consul::ports::Ports};
+use crate::{status::Diagnosis, to_consul::translate::Ports};
 
 /// `None` if there is none.
 pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {

@@ -8,7 +8,7 @@ use super::search::{Search, Target};
 use crate::{
     kubernetes::{ServicePort, TargetPort},
     status::Diagnosis,
-    to_consul::annotations::PortChoice,
+    to_consul::select::annotations::PortChoice,
 };
 
 /// One for each distinct address. A pod that moves between slices is briefly in two, and ready if either says so.

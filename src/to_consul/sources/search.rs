@@ -5,11 +5,10 @@ use crate::{
     object_key::ObjectKey,
     status::{Diagnosis, Reason},
     to_consul::{
-        annotations::Annotations,
         config::Rules,
-        incumbents::Incumbents,
-        port_memory::PodPort,
-        ports::{PortRule, Ports},
+        node::PodPort,
+        select::annotations::Annotations,
+        translate::{Incumbents, PortRule, Ports},
     },
 };
 

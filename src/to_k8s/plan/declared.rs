@@ -12,9 +12,8 @@ use crate::{
     kubernetes::marks,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        declaration::{Declaration, Mistake, Request, TAG},
-        endpoints::{Choice, PortUse, Translation},
-        slice::{Family, Owner},
+        resources::{Declaration, Family, Mistake, Owner, Request, TAG},
+        translate::{Choice, PortUse, Translation},
     },
 };
 

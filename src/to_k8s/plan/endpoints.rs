@@ -4,6 +4,7 @@ use super::{
     loss::keeps_endpoints,
     model::{Inputs, Plan},
     slices::{Wanted, plan_slices, report_doubt},
+    step::Step,
 };
 use crate::{
     consul::ServiceRef,
@@ -11,11 +12,8 @@ use crate::{
     reconcile::Grounds,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        endpoints::{Choice, PortUse, Translation},
-        ownership::{Import, PORT_NAME, Shape},
-        slice::{Owner, Port},
-        step::Step,
-        target::target,
+        resources::{Import, Owner, PORT_NAME, Port, Shape},
+        translate::{Choice, PortUse, Translation, target},
     },
 };
 

@@ -6,6 +6,7 @@ use super::{
     endpoints::plan_endpoints,
     model::{Inputs, Plan, Verdict},
     orphan::plan_orphan,
+    step::Step,
 };
 use crate::{
     catalog::Datacenter,
@@ -15,10 +16,10 @@ use crate::{
     reconcile::Grounds,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        ownership::{Import, Occupant, Shape},
-        step::Step,
-        target::{datacenter_of, name_of, target},
-        translate::{Eligibility, invalid_name, names_for, starts_with_digit, translate},
+        resources::{Import, Occupant, Shape},
+        translate::{
+            Eligibility, datacenter_of, invalid_name, name_of, names_for, starts_with_digit, target, translate,
+        },
     },
 };
 

@@ -5,7 +5,7 @@ use crate::{
     catalog::Health,
     consul::{Member, ServiceRef},
     reconcile::Loss,
-    to_k8s::{address::parse_ip, slice::Slice},
+    to_k8s::{resources::Slice, translate::parse_ip},
 };
 
 pub const NOT_LISTED: &str = "Consul no longer lists its service, or this is another Consul";

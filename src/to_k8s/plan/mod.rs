@@ -6,8 +6,12 @@ mod import;
 mod loss;
 mod model;
 mod orphan;
+mod planner;
 mod service;
 mod slices;
+mod step;
 
-pub use model::{Dependency, Inputs, Plan, Refusals, Verdict};
-pub use service::{plan, purge};
+pub use model::{Dependency, Plan, Refusals, Verdict};
+pub use planner::Planner;
+pub use service::purge;
+pub use step::Step;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use compact_str::CompactString;
 
+use super::step::Step;
 use crate::{
     catalog::{Health, HealthStore, Listed},
     consul::ServiceRef,
@@ -12,12 +13,10 @@ use crate::{
     reconcile::{Grounds, Loss, guard},
     status::{Condition, Diagnosis, Reason, Subject},
     to_k8s::{
-        absence::{Absences, Question},
         config::Rules,
-        endpoints::Endpoint,
-        ownership::{Occupant, Shape},
-        slice::Slice,
-        step::Step,
+        deletion::{Absences, Question},
+        resources::{Occupant, Shape, Slice},
+        translate::Endpoint,
     },
 };
 

@@ -4,6 +4,7 @@ use super::{
     endpoints::plan_endpoints,
     loss::NOT_LISTED,
     model::{Dependency, Inputs, Plan, Verdict},
+    step::Step,
 };
 use crate::{
     catalog::Coverage,
@@ -11,11 +12,9 @@ use crate::{
     reconcile::{Evidence, Grounds, Loss, Ruling, guard},
     status::{Reason, Subject},
     to_k8s::{
-        absence::Absence,
-        ownership::Import,
-        step::Step,
-        target::{datacenter_of, name_of},
-        translate::{Eligibility, translate},
+        deletion::Absence,
+        resources::Import,
+        translate::{Eligibility, datacenter_of, name_of, translate},
     },
 };
 

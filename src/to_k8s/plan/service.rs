@@ -4,11 +4,15 @@ use super::{
     declared::plan_declared,
     import::plan_import,
     model::{Inputs, Plan, Verdict},
+    step::Step,
 };
 use crate::{
     object_key::ObjectKey,
     reconcile::{Evidence, Grounds, guard},
-    to_k8s::{config::Rules, informers::Stores, ownership::Occupant, step::Step},
+    to_k8s::{
+        config::Rules,
+        resources::{Occupant, Stores},
+    },
 };
 
 pub fn plan(inputs: Inputs) -> Plan {

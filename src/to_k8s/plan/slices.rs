@@ -7,7 +7,10 @@ use std::{
 
 use compact_str::format_compact;
 
-use super::model::{Inputs, Plan};
+use super::{
+    model::{Inputs, Plan},
+    step::Step,
+};
 use crate::{
     catalog::{Coverage, Health},
     consul::ServiceRef,
@@ -15,9 +18,8 @@ use crate::{
     reconcile::{Evidence, Grounds, guard},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        endpoints::{Choice, Endpoint},
-        slice::{Content, Family, Owner, Port, Slice},
-        step::Step,
+        resources::{Content, Family, Owner, Port, Slice},
+        translate::{Choice, Endpoint},
     },
 };
 

@@ -12,10 +12,10 @@ use crate::{
     kubernetes::{Store, Update},
     object_key::ObjectKey,
     to_k8s::{
-        Plan, Rules, Step,
-        absence::Absences,
-        ownership::{Import, Occupant, Shape},
-        plan::{Inputs, Refusals, Verdict},
+        config::Rules,
+        deletion::Absences,
+        plan::{Inputs, Plan, Refusals, Step, Verdict},
+        resources::{Import, Occupant, Shape},
         translate::names_for,
     },
 };

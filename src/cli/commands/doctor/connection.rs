@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::finding::Finding;
 use crate::{
-    cli::commands::Context,
+    cli::commands::context::Context,
     display,
     servers::{Error, GrpcState, ServerSource, ServerState, ServerStatus, discovery::look_up},
 };

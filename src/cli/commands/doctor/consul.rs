@@ -3,10 +3,9 @@
 use super::{finding::Finding, grant, policy};
 use crate::{
     catalog::Shard,
-    cli::commands::Context,
-    consul::Error,
+    cli::commands::context::Context,
     kubernetes::Owner,
-    servers::CredentialsConfig,
+    servers::{CredentialsConfig, Error},
     to_consul::{agents_node, claim_key, find_old_agents, respect_claim, writes_ports},
 };
 

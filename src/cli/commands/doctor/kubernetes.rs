@@ -8,10 +8,10 @@ use kube::Client;
 
 use super::finding::Finding;
 use crate::{
-    cli::{commands::Context, config::Settings, failure::Failure},
+    cli::{commands::context::Context, config::Settings, failure::Failure},
     kubernetes::{
-        Access, OwnerSetting,
-        client::{CALL_LIMIT, within},
+        OwnerSetting,
+        client::{Access, CALL_LIMIT, within},
         gateway_api,
     },
     to_k8s,

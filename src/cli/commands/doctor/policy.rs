@@ -6,7 +6,7 @@ use crate::{
     catalog::Shard,
     cli::config::Settings,
     consul::{ANY_NAME, Consul, Right},
-    heartbeat::{PREFIX, key_of, prefix_of},
+    failover::{PREFIX, key_of, prefix_of},
     to_consul,
     to_consul::NamespaceMapping,
 };

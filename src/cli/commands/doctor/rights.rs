@@ -14,7 +14,8 @@ use super::{
 use crate::{
     catalog::local_token,
     cli::commands::{context::Context, export_preview::ExportPreview},
-    consul::{ANY_NAME, Error, Marking, Right},
+    consul::{ANY_NAME, Marking, Right},
+    servers::Error,
     status::Diagnosis,
     to_consul::name_rights,
 };

@@ -9,9 +9,10 @@ use crate::{
         commands::{context::Context, terminal::progress},
         failure::Failure,
     },
-    consul::{Error, Instance, KeyEntry, Node, Outcome, RejectionKind, Right, TxnSize},
-    heartbeat::{key_of, key_removal, prefix_of, remove_key, visible_keys},
+    consul::{Instance, KeyEntry, Node, Outcome, RejectionKind, Right, TxnSize},
+    failover::{key_of, key_removal, prefix_of, remove_key, visible_keys},
     reconcile::{Grounds, guard},
+    servers::Error,
     status::{Change, Condition, Diagnosis},
     to_consul::{NodeStep, Placed, Step, claim_key, claimed_tag, release, respect_claim},
 };

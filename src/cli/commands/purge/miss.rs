@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use crate::{
     catalog::{SHARD_META, Shard},
     cli::commands::context::Context,
-    consul::Error,
     display,
+    servers::Error,
     to_consul::{claim_key, claimed_tag},
 };
 

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     backoff::Retry,
     cli::{
-        commands::{Context, terminal::progress},
+        commands::{context::Context, terminal::progress},
         failure::Failure,
     },
     kubernetes::{

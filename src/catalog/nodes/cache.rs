@@ -1,0 +1,238 @@
+//! The cache of our nodes: its watches, and the writes that go through it.
+
+use std::{
+    collections::BTreeSet,
+    future::{pending, ready},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::{
+    client::{NodeClient, Op},
+    shard_poller::ShardPoller,
+    shards::Shard,
+    store::{Drift, Merged, NodeStore},
+};
+use crate::{
+    catalog::{
+        budget::{Cost, ReadBudget},
+        cursor::Cursor,
+        outage::Outage,
+    },
+    consul::{Blocking, Check, CheckType, Index, Instance, InstanceKey, Outcome, Write},
+    servers::Error,
+    status::Status,
+    subscription::{Publisher, Subscription},
+};
+
+const CONCURRENT_LOADS: usize = 4;
+/// How long an open query gets to answer before it is dropped for a reread. Our own write usually wakes it.
+const REREAD_DELAY: Duration = Duration::from_secs(1);
+
+/// Consul serves a node's instances and its checks separately.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Services,
+    Checks,
+}
+
+pub struct Read {
+    index: u64,
+    pub cost: Cost,
+    pub ambiguous: bool,
+}
+
+/// Our nodes as Consul holds them. The export controller reads the store, subscribes to what others change, and sends
+/// its writes through here, so that the store shows them at once.
+pub struct NodeCache {
+    pub client: NodeClient,
+    pub budget: Arc<ReadBudget>,
+    status: Status,
+    store: Arc<Mutex<NodeStore>>,
+    drift: Publisher<Drift>,
+    /// Fires when a reply and a write of ours disagree about the base node, and only a plain read can decide.
+    reread: watch::Sender<()>,
+    /// The last replies for the base node's two parts, from which its watches go on.
+    loaded: watch::Sender<Option<[(u64, Cost); 2]>>,
+}
+
+impl NodeCache {
+    pub fn new(client: NodeClient, budget: Arc<ReadBudget>, status: &Status) -> Self {
+        let store = Arc::new(Mutex::new(NodeStore::new(client.tag.clone())));
+        let (drift, reread, loaded) = Default::default();
+        Self { client, budget, status: status.clone(), store, drift, reread, loaded }
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, NodeStore> {
+        self.store.lock()
+    }
+
+    fn outage(&self) -> Outage {
+        Outage::new(&self.client.consul, &self.status)
+    }
+
+    pub fn subscribe(&self) -> Arc<Subscription<Drift>> {
+        self.drift.subscribe()
+    }
+
+    /// Reads every node of ours afresh.
+    pub async fn load(&self) -> Result<(), Error> {
+        let shards = self.other_shards().await?;
+        let base = self.read_both(Shard::BASE).await?;
+        self.refresh(shards).await?;
+        self.loaded.send_replace(Some(base.map(|read| (read.index, read.cost))));
+        Ok(())
+    }
+
+    /// Those that Consul has or had, apart from the base node.
+    pub async fn other_shards(&self) -> Result<Vec<Shard>, Error> {
+        let mut shards: BTreeSet<_> = self.client.records().await?.into_keys().collect();
+        shards.extend(self.store().sizes().map(|(shard, _)| shard));
+        shards.remove(&Shard::BASE);
+        Ok(shards.into_iter().collect())
+    }
+
+    pub async fn refresh(&self, shards: Vec<Shard>) -> Result<(), Error> {
+        let reads = stream::iter(shards).map(|shard| self.read_both(shard)).buffer_unordered(CONCURRENT_LOADS);
+        reads.try_for_each(|_| ready(Ok(()))).await
+    }
+
+    /// Whether a node that the store shows as vacant can't have instances that ACLs hide without saying so.
+    pub async fn can_tell_vacancy(&self) -> Result<bool, Error> {
+        self.client.consul.unmarked_node_is_whole().await
+    }
+
+    async fn read_both(&self, shard: Shard) -> Result<[Read; 2], Error> {
+        let reads = tokio::try_join!(self.read(shard, Part::Services, None), self.read(shard, Part::Checks, None))?;
+        if shard == Shard::BASE && (reads.0.ambiguous || reads.1.ambiguous) {
+            self.reread.send_replace(());
+        }
+        Ok(reads.into())
+    }
+
+    pub async fn read(&self, shard: Shard, part: Part, blocking: Option<Blocking>) -> Result<Read, Error> {
+        let (store, node) = (self.store.clone(), self.client.name.of(shard));
+        let (Merged { drift, ambiguous }, index, bytes) = match part {
+            Part::Services => {
+                let read = self.store().begin_services(shard);
+                let cached = move |key: &InstanceKey| store.lock().instance(shard, key).cloned();
+                let answer = self.client.consul.node_services(&node, None, blocking, Box::new(cached)).await?;
+                (self.store().merge_services(shard, read, answer.value, answer.filtered), answer.index, answer.bytes)
+            }
+            Part::Checks => {
+                let read = self.store().begin_checks(shard);
+                let cached = move |key: &InstanceKey| store.lock().shared_checks(shard, key).cloned();
+                let answer = self.client.consul.node_checks(&node, blocking, Box::new(cached)).await?;
+                (self.store().merge_checks(shard, read, answer.value), answer.index, answer.bytes)
+            }
+        };
+        self.budget.set_instances(self.store().size());
+        self.drift.publish(drift);
+        Ok(Read { index, cost: Cost::of_reply(bytes), ambiguous })
+    }
+
+    /// Sends a transaction, and records what it applied at once.
+    pub async fn transact(&self, ops: &[Op]) -> Result<Outcome, Error> {
+        let sent = Instant::now();
+        let outcome = self.client.transact(ops).await?;
+        if let Outcome::Applied(indexes) = &outcome {
+            self.budget.note_transaction(ops.len(), indexes.iter().flatten().map(|index| index.0).max());
+            let mut nodes = self.store();
+            for (op, index) in ops.iter().zip(indexes) {
+                if index.is_some_and(|index| nodes.write_through(op, index, sent)) && op.shard == Shard::BASE {
+                    self.reread.send_replace(());
+                }
+            }
+            self.budget.set_instances(nodes.size());
+        }
+        Ok(outcome)
+    }
+
+    /// The store gets the true indexes with the next read, which this write causes.
+    pub async fn register(
+        &self,
+        shard: Shard,
+        instance: &Arc<Instance>,
+        check: Option<(&Check, CheckType)>,
+    ) -> Result<(), Error> {
+        let sent = Instant::now();
+        self.client.consul.register(&self.client.name.of(shard), instance, check).await?;
+        let (mut store, index) = (self.store(), Index::UNKNOWN);
+        store.set_instance(shard, &instance.key(), Some(Instance { index, ..(**instance).clone() }), sent);
+        if let Some((check, kind)) = check {
+            store.write_through(
+                &Op { shard, write: Write::PutCheck(instance.clone(), check.clone(), kind) },
+                index,
+                sent,
+            );
+        }
+        if shard == Shard::BASE {
+            self.reread.send_replace(());
+        }
+        Ok(())
+    }
+
+    /// Loads, trying until it works. The result is no older than this call.
+    pub async fn load_until_done(&self) {
+        let mut outage = self.outage();
+        if self.loaded.borrow().is_none() {
+            outage = outage.awaiting("the exported instances have not been read yet");
+        }
+        outage.retry(|| self.load()).await;
+    }
+
+    pub async fn until_loaded(&self) {
+        self.loaded.subscribe().wait_for(Option::is_some).await.ok();
+    }
+
+    /// Keeps the cache current, from when somebody has loaded it. Never ends.
+    pub async fn watch(&self, interval: Duration) {
+        let start =
+            self.loaded.subscribe().wait_for(Option::is_some).await.ok().and_then(|loaded| *loaded).unwrap_or_default();
+        tokio::join!(
+            self.watch_base(Part::Services, start[0], interval, self.outage()),
+            self.watch_base(Part::Checks, start[1], interval, self.outage()),
+            ShardPoller::new(self).run(interval, self.outage()),
+        );
+    }
+
+    async fn watch_base(&self, part: Part, (index, mut cost): (u64, Cost), interval: Duration, mut outage: Outage) {
+        let (mut reread, mut failovers) = (self.reread.subscribe(), self.client.consul.servers.failovers());
+        let mut cursor = Cursor::new(Some(index), &self.status);
+        loop {
+            self.budget.before_node_read(cost.node_pause()).await;
+            if [&mut reread, &mut failovers].map(|signal| signal.borrow_and_update().has_changed()).contains(&true) {
+                cursor.reset();
+            }
+            let blocking = cursor.next_read(cost.node_wait(interval));
+            let reread_is_due = async {
+                if blocking.is_none() || reread.clone().changed().await.is_err() {
+                    pending::<()>().await;
+                }
+                sleep(REREAD_DELAY + cost.node_pause()).await;
+            };
+            let outcome = tokio::select! {
+                outcome = self.read(Shard::BASE, part, blocking) => outcome,
+                () = reread_is_due => continue,
+            };
+            match outcome {
+                Ok(read) => {
+                    outage.end();
+                    cost = read.cost;
+                    cursor.advance(read.index).await;
+                    if read.ambiguous {
+                        cursor.reset();
+                    }
+                }
+                Err(error) => outage.wait_out(&error).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Follows one kind of object for ever: in which scope, and what a failure means.
+
+use std::time::Duration;
+
+use compact_str::CompactString;
+use futures::future::join_all;
+use http::StatusCode;
+use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    follow::{Attempts, Follower},
+    list::{Collection, Listing},
+    sink::Sink,
+    store::{Scope, Update},
+};
+use crate::{
+    backoff::Backoff,
+    kubernetes::{client, identity::ClusterIdentity},
+    status::{Condition, Reason, Status, Subject},
+};
+
+/// Everything is listed again after this many full comparisons, but at least every `LONGEST_RELIST`.
+const COMPARISONS_PER_RELIST: u32 = 20;
+const LONGEST_RELIST: Duration = Duration::from_mins(10);
+/// Throttling is routine, and counts as an outage only when it comes this often in a row.
+const THROTTLED_IN_AN_OUTAGE: u32 = 5;
+
+/// Runs watches. Clones share the client and the signal to list again.
+#[derive(Clone)]
+pub struct Reflector {
+    pub client: Client,
+    pub status: Status,
+    /// Makes every watch start over with a list.
+    pub relist: watch::Sender<()>,
+    /// With `-owner-id=auto`, it is read again before any list counts.
+    pub identity: Option<ClusterIdentity>,
+    /// Only the objects that match this selector are followed.
+    pub labels: Option<&'static str>,
+    relist_every: Duration,
+}
+
+/// What to do when a watch is forbidden.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfForbidden {
+    /// Keep trying, and count as not ready.
+    Block,
+    /// Keep trying, and let the rest work.
+    Report,
+    /// The same for any failure, but give up once the kind is no longer served.
+    ReportUntilGone,
+    GiveUp,
+}
+
+impl Reflector {
+    pub fn new(client: Client, status: &Status, interval: Duration) -> Self {
+        let relist_every = (interval * COMPARISONS_PER_RELIST).min(LONGEST_RELIST);
+        Self {
+            client,
+            status: status.clone(),
+            relist: watch::Sender::new(()),
+            identity: None,
+            labels: None,
+            relist_every,
+        }
+    }
+
+    /// Watches the whole cluster, or, if that is forbidden and only some namespaces matter, each of those.
+    pub async fn follow_widest<K, T>(&self, enough: Option<&[CompactString]>, sink: &Sink<'_, K, T>)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.follow(&None, if enough.is_some() { IfForbidden::GiveUp } else { IfForbidden::Block }, sink).await;
+        let namespaces = enough.unwrap_or_default();
+        (sink.deliver)(&None, Update::Narrowed(namespaces.to_vec()));
+        let scopes: Vec<Scope> = namespaces.iter().cloned().map(Some).collect();
+        let if_forbidden = if scopes.len() == 1 { IfForbidden::Block } else { IfForbidden::Report };
+        join_all(scopes.iter().map(|scope| self.follow(scope, if_forbidden, sink))).await;
+    }
+
+    /// Ends only by giving up.
+    pub async fn follow<K, T>(&self, scope: &Scope, if_forbidden: IfForbidden, sink: &Sink<'_, K, T>)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let collection = Collection::new::<K>(&self.client, scope, self.labels);
+        self.follow_collection(collection, scope, if_forbidden, sink).await;
+    }
+
+    pub async fn follow_collection<K: DeserializeOwned, T>(
+        &self,
+        collection: Collection,
+        scope: &Scope,
+        if_forbidden: IfForbidden,
+        sink: &Sink<'_, K, T>,
+    ) {
+        let follower = Follower::new(collection, scope, sink, self.identity.as_ref(), self.relist_every);
+        let (what, mut relist) = (&follower.collection.name, self.relist.subscribe());
+        let mut attempts = Attempts {
+            listing: Listing::default(),
+            list_backoff: Backoff::fast(),
+            watch_backoff: Backoff::fast(),
+            is_lost: false,
+            gate: self.status.gate(),
+        };
+        attempts.gate.wait_for(format_args!("Kubernetes: {what} have not been listed yet"));
+        loop {
+            let outcome = tokio::select! {
+                biased;
+                _ = relist.changed() => {
+                    follower.forget_version();
+                    attempts.listing = Listing::default();
+                    continue;
+                }
+                outcome = Box::pin(follower.attempt(&mut attempts)) => outcome,
+            };
+            let Err(error) = outcome else { continue };
+            let status = client::status(&error);
+            let is_gone = if_forbidden == IfForbidden::ReportUntilGone && status == Some(StatusCode::NOT_FOUND);
+            if is_gone || if_forbidden == IfForbidden::GiveUp && client::is_denial(&self.client, status).await {
+                return attempts.gate.pass();
+            }
+            let backoff = if follower.is_watching() { &mut attempts.watch_backoff } else { &mut attempts.list_backoff };
+            let (pause, forbidden) = (client::pause_after(&error, backoff), status == Some(StatusCode::FORBIDDEN));
+            let is_outage = if client::is_throttled(&error) {
+                backoff.failures() >= THROTTLED_IN_AN_OUTAGE
+            } else {
+                backoff.is_persistent()
+            };
+            // With the right to list but not to watch, lists are the only way on.
+            if forbidden || status == Some(StatusCode::GONE) {
+                follower.forget_version();
+            }
+            if forbidden || is_outage {
+                let why = client::diagnose(&error);
+                let why = if forbidden { why.with_fix(format!("grant list and watch on {what}")) } else { why };
+                attempts.is_lost = true;
+                (sink.deliver)(scope, Update::Lost(why.clone()));
+                let condition = Condition::new(Subject::Kubernetes, Reason::Unavailable, why);
+                if forbidden && if_forbidden == IfForbidden::Report || if_forbidden == IfForbidden::ReportUntilGone {
+                    attempts.gate.tolerate(condition);
+                } else if is_outage {
+                    attempts.gate.fail(condition);
+                }
+            }
+            sleep(pause).await;
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The Consul nodes that exports live on: the claim, the shards and what their meta records.
+
+mod claim;
+mod keeper;
+mod old_agents;
+mod port_memory;
+mod steps;
+mod stranded;
+
+pub use claim::{claim, claim_key, claimed_tag, release, respect_claim};
+pub use keeper::{NodeKeeper, Permission};
+pub use old_agents::{find_old_agents, report_old_agents};
+pub use port_memory::{PodPort, PortMemory, last_port, writes_ports};
+pub use steps::{NodeStep, agents_node, create_node, node_conditions, remark_shards, surplus_shards};
+pub use stranded::{find_stranded, report_stranded};

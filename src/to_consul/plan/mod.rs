@@ -1,0 +1,14 @@
+//! Compares what one Consul name should hold with what it does, and returns the steps between the two.
+
+mod desired;
+mod evidence;
+mod inputs;
+mod name;
+pub mod readiness;
+mod refusals;
+mod step;
+
+pub use inputs::Inputs;
+pub use name::{Plan, conditions_of, placed, plan, plan_pods};
+pub use refusals::Refusals;
+pub use step::{Placed, Step};

@@ -1,0 +1,13 @@
+//! Which Services are exported, and under which Consul names.
+
+pub mod annotations;
+mod index;
+mod name_filter;
+mod naming;
+mod origin;
+mod port_names;
+
+pub use index::{NameIndex, Reindexed};
+pub use name_filter::{NameFilter, NamePattern};
+pub use naming::{Export, Source, default_name, name_service};
+pub use origin::{Origin, trace};

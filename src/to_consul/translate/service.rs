@@ -1,0 +1,214 @@
+//! Turns one Service into the instances that it asks for under one name.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use compact_str::{CompactString, ToCompactString, format_compact};
+
+use super::{
+    existing::Incumbents,
+    meta::{NAMESPACE_META, POD_NAME_META, ROUTE_META},
+    ports::PortRule,
+};
+use crate::{
+    catalog::SOURCE_META,
+    consul::{Index, Instance, Meta},
+    display,
+    fingerprint::fingerprint,
+    kubernetes::{Pod, Service, Spec, TargetPort, View},
+    object_key::ObjectKey,
+    status::{Diagnosis, Reason},
+    to_consul::{
+        config::Rules,
+        node::PodPort,
+        select::{
+            Export, Source, annotations,
+            annotations::{Annotations, PortChoice},
+        },
+        sources::{Findings, Search, Target, balancer, gateway, ingress, node_port, pods},
+    },
+};
+
+const MAX_META_PAIRS: usize = 64;
+
+/// An instance with its plain ID, before it has met those of other Services.
+pub struct Candidate<'a> {
+    pub instance: Instance,
+    pub key: &'a str,
+    pub ready: Option<bool>,
+    /// Whether it stands for one pod, and not for a route or another address in front of all of them.
+    pub is_pod: bool,
+    pub service: &'a ObjectKey,
+}
+
+/// consul-k8s's IDs, which is what lets us adopt its instances.
+pub fn instance_id(name: &str, key: &str) -> CompactString {
+    format_compact!("{name}-{:012x}", fingerprint(&[name, "-", key]))
+}
+
+pub fn translate<'a>(
+    key: &'a ObjectKey,
+    service: &'a Service,
+    export: &Export,
+    view: &View<'a>,
+    incumbents: &Incumbents<'a>,
+    rules: &'a Rules,
+) -> (Vec<Candidate<'a>>, Findings) {
+    let (Ok(spec), Some(source)) = (&service.spec, export.source) else {
+        return (Vec::new(), Findings { incomplete: true, ..Findings::default() });
+    };
+    let annotations = Annotations(&service.annotations);
+    let mut mistakes = Vec::new();
+    let only_port = export.port.and_then(|place| spec.ports.get(place));
+    let ports = PortRule {
+        choice: only_port
+            .map_or_else(|| port_choice(annotations, spec, &mut mistakes), |port| PortChoice::Named(&port.name)),
+        kept: None,
+        multiport: incumbents.have_ports,
+    };
+    let mut search =
+        Search { key, spec, annotations, view, rules, incumbents, ports, only_port, findings: Findings::default() };
+    let mut targets = find(source, &mut search);
+    if let Some((name, number)) = incumbents.port_to_keep(&targets) {
+        search.ports.kept = spec.ports.iter().map(|port| port.name.as_str()).find(|port| *port == name);
+        if search.ports.kept.is_some() {
+            search.findings = Findings::default();
+            search.findings.faults.push((Reason::Degraded, kept_port(&name, number, spec)));
+            targets = find(source, &mut search);
+        }
+    }
+    search.findings.pod_port = pod_port(&targets, &search);
+
+    let weights = annotations.weights().map_err(|why| mistakes.push(why)).unwrap_or_default();
+    let (tags, left_out) = annotations.tags();
+    mistakes.extend(left_out);
+    let tags: Arc<Vec<_>> = Arc::new([rules.tag.clone()].into_iter().chain(tags).collect());
+    let has_pod_tags = annotations.pod_tags().map_err(|why| mistakes.push(why)).unwrap_or_default();
+    let own_pairs = targets.iter().map(|target| own_meta(target).count()).max();
+    let shared = service_meta(key, spec, annotations, MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
+    let candidate = |target: Target<'a>| {
+        let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let meta = Meta::new(shared.chain(own_meta(&target)));
+        // An Ingress's instance has a pod too, but is not that pod's.
+        let pod = target.pod.filter(|pod| pod.address == target.key);
+        let pod_tag =
+            pod.filter(|_| has_pod_tags).and_then(Pod::name).filter(|name| !tags.iter().any(|tag| tag == name));
+        let instance = Instance {
+            namespace: export.name.namespace.clone(),
+            id: instance_id(&export.spelling, target.key),
+            name: export.spelling.clone(),
+            address: target.address.into(),
+            port: target.ports.main,
+            ports: target.ports.all,
+            tags: pod_tag.map_or_else(|| tags.clone(), |name| Arc::new([&tags[..], &[name.into()]].concat())),
+            meta,
+            weights,
+            index: Index::ABSENT,
+        };
+        Candidate { instance, key: target.key, ready: target.ready, is_pod: pod.is_some(), service: key }
+    };
+    let candidates = targets.into_iter().map(candidate).collect();
+    search.findings.faults.extend(mistakes.into_iter().map(|why| (Reason::Invalid, why)));
+    (candidates, search.findings)
+}
+
+fn find<'a>(source: Source, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
+    let pods = |search: &mut Search<'a, '_>| {
+        search.findings.are_pods = true;
+        pods::targets(search)
+    };
+    match source {
+        Source::Pods => pods(search),
+        Source::FrontOrPods => {
+            ingress::targets(search).or_else(|| gateway::targets(search)).unwrap_or_else(|| pods(search))
+        }
+        Source::Nodes => node_port::targets(search),
+        Source::Balancer => balancer::targets(search),
+        Source::ExternalIps => balancer::external_ips(search),
+        Source::ClusterIp => balancer::cluster_ips(search),
+    }
+}
+
+fn pod_port(targets: &[Target], search: &Search) -> Option<PodPort> {
+    let [first, _, ..] = &*search.spec.ports else { return None };
+    if !search.findings.are_pods || search.ports.choice != PortChoice::First || search.incumbents.is_shared {
+        return None;
+    }
+    if !targets.is_empty() {
+        return search.ports.kept.is_none().then_some(PodPort::First);
+    }
+    if search.findings.incomplete {
+        return None;
+    }
+    let last = search.incumbents.instances.first()?.port;
+    let is_first = matches!(first.target, TargetPort::Number(number) if i64::from(number) == last);
+    (!is_first).then_some(PodPort::Last(last))
+}
+
+fn kept_port(name: &str, number: i64, spec: &Spec) -> Diagnosis {
+    let first = spec.ports.first().map_or("", |port| &port.name);
+    Diagnosis::new(format!(
+        "its pods stay on the port {name} ({number}), as they were exported, although its first port is {first}"
+    ))
+    .with_fix(format!("choose one with the annotation {}", annotations::PORT))
+}
+
+fn port_choice<'a>(annotations: Annotations<'a>, spec: &Spec, mistakes: &mut Vec<Diagnosis>) -> PortChoice<'a> {
+    let choice = annotations.port().map_err(|why| mistakes.push(why)).unwrap_or(PortChoice::First);
+    match choice {
+        PortChoice::Named(_) | PortChoice::Number(_) if spec.ports.is_empty() => {
+            let cause = format!("the annotation {} counts only on a Service with ports", annotations::PORT);
+            mistakes.push(Diagnosis::new(cause).with_fix("add one"));
+            return PortChoice::First;
+        }
+        PortChoice::Named(name) if !spec.ports.iter().any(|port| port.name.eq_ignore_ascii_case(name)) => {
+            let name = display::excerpt(name, 60);
+            let cause = format!("the annotation {} is `{name}`, and no port has that name", annotations::PORT);
+            mistakes.push(Diagnosis::new(cause).with_fix("correct it").meanwhile("The first Service port is used"));
+        }
+        _ => {}
+    }
+    choice
+}
+
+fn service_meta(
+    key: &ObjectKey,
+    spec: &Spec,
+    annotations: Annotations,
+    room: usize,
+    mistakes: &mut Vec<Diagnosis>,
+) -> BTreeMap<CompactString, CompactString> {
+    let mut meta =
+        BTreeMap::from([(SOURCE_META.0.into(), SOURCE_META.1.into()), (NAMESPACE_META.into(), key.namespace.clone())]);
+    let ports = spec.ports.iter().map(|port| (format_compact!("port-{}", port.name), port.port.to_compact_string()));
+    let annotated = annotations.meta().filter_map(|pair| pair.map_err(|why| mistakes.push(why)).ok());
+    // With that key, a pod's instance would pass for a route's.
+    let (annotated, mut dropped) = (annotated.filter(|(key, _)| *key != ROUTE_META), Vec::new());
+    for (key, value) in ports.chain(annotated.map(|(key, value)| (key.into(), value.into()))) {
+        if meta.len() < room || meta.contains_key(&key) {
+            meta.insert(key, value);
+        } else {
+            dropped.push(key);
+        }
+    }
+    if !dropped.is_empty() {
+        let dropped = display::excerpt(&dropped.join(", "), 200);
+        let cause = format!("Consul takes {MAX_META_PAIRS} meta pairs, so these are left out: {dropped}");
+        mistakes.push(Diagnosis::new(cause).with_fix("remove some"));
+    }
+    meta
+}
+
+fn own_meta<'a>(target: &'a Target) -> impl Iterator<Item = (&'a str, &'a str)> {
+    target.pod.into_iter().flat_map(pod_meta).chain(target.route.as_deref().map(|route| (ROUTE_META, route)))
+}
+
+fn pod_meta(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    let (kind, name) = pod.target().unzip();
+    let pairs = [
+        ("external-k8s-ref-kind", kind),
+        (POD_NAME_META, name),
+        ("external-k8s-node-name", pod.node()),
+        ("external-k8s-topology-zone", pod.zone()),
+    ];
+    pairs.into_iter().filter_map(|(key, value)| Some((key, value?)))
+}

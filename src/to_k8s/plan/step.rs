@@ -1,0 +1,114 @@
+//! One write to Kubernetes, and how to describe it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use compact_str::{CompactString, format_compact};
+
+use crate::{
+    display,
+    object_key::ObjectKey,
+    reconcile::Removal,
+    status::{Action, Change, Field, Side},
+    to_k8s::resources::{Content, Import, Shape, Slice},
+};
+
+/// For one Service, or for one of its slices.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Create(Shape),
+    Reshape(Import, Shape),
+    Remove(Removal<Import>),
+    CreateSlice(CompactString, Content),
+    UpdateSlice(Box<Slice>, Content),
+    RemoveSlice(Removal<Slice>),
+}
+
+impl Step {
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Create(_) | Self::CreateSlice(..) => Action::Create,
+            Self::Reshape(..) | Self::UpdateSlice(..) => Action::Update,
+            Self::Remove(_) | Self::RemoveSlice(_) => Action::Remove,
+        }
+    }
+
+    /// `None` for a step on the Service itself.
+    pub fn slice(&self) -> Option<&CompactString> {
+        match self {
+            Self::Create(_) | Self::Reshape(..) | Self::Remove(_) => None,
+            Self::CreateSlice(name, _) => Some(name),
+            Self::UpdateSlice(slice, _) => Some(&slice.name),
+            Self::RemoveSlice(slice) => Some(&slice.name),
+        }
+    }
+
+    /// The version of the object that it was planned against.
+    pub fn version(&self) -> Option<&CompactString> {
+        match self {
+            Self::Create(_) | Self::CreateSlice(..) => None,
+            Self::Reshape(import, _) => Some(&import.version),
+            Self::Remove(import) => Some(&import.version),
+            Self::UpdateSlice(slice, _) => Some(&slice.version),
+            Self::RemoveSlice(slice) => Some(&slice.version),
+        }
+    }
+
+    pub fn change(&self, service: &ObjectKey) -> Change {
+        let (detail, fields) = match self {
+            Self::Create(shape) => (describe_service(shape), Vec::new()),
+            Self::Reshape(import, shape) => {
+                (describe_service(shape), differing(&of_service(&import.shape), &of_service(shape)))
+            }
+            Self::Remove(import) => (describe_service(&import.shape), Vec::new()),
+            Self::CreateSlice(_, content) => {
+                (describe_slice(Some(content)), differing(&of_slice(None), &of_slice(Some(content))))
+            }
+            Self::UpdateSlice(slice, content) => {
+                (describe_slice(Some(content)), differing(&of_slice(slice.content.as_ref()), &of_slice(Some(content))))
+            }
+            Self::RemoveSlice(slice) => (describe_slice(slice.content.as_ref()), Vec::new()),
+        };
+        let id = format_compact!("{}/{}", service.namespace, self.slice().unwrap_or(&service.name));
+        Change { side: Side::Kubernetes, action: self.action(), name: service.name.clone(), id, detail, fields }
+    }
+}
+
+fn describe_service(shape: &Shape) -> String {
+    match (&shape.external_name, shape.port) {
+        (Some(target), _) => format!("-> {target}"),
+        (None, Some(port)) => format!("headless, port {port}"),
+        (None, None) => "headless".into(),
+    }
+}
+
+fn describe_slice(content: Option<&Content>) -> String {
+    let addresses = content.map_or(&[][..], |content| &content.addresses);
+    let ready = addresses.iter().filter(|(_, is_ready)| *is_ready).count();
+    format!("EndpointSlice, {ready} of {} ready", display::count(addresses.len(), "endpoint"))
+}
+
+type Values = BTreeMap<String, String>;
+
+fn of_service(shape: &Shape) -> Values {
+    let values = [
+        ("externalName", shape.external_name.clone()),
+        ("port", shape.port.map(|port| port.to_string())),
+        ("source", shape.source.as_ref().map(ToString::to_string)),
+    ];
+    values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+}
+
+fn of_slice(content: Option<&Content>) -> Values {
+    let Some(content) = content else { return Values::new() };
+    let endpoints =
+        content.endpoints().map(|(at, is_ready)| (at.to_string(), if is_ready { "ready" } else { "unready" }.into()));
+    let ports =
+        content.ports.iter().map(|port| (format!("port {}", port.name), format!("{}/{}", port.number, port.protocol)));
+    endpoints.chain(ports).collect()
+}
+
+fn differing(from: &Values, to: &Values) -> Vec<Field> {
+    let names: BTreeSet<_> = from.keys().chain(to.keys()).filter(|name| from.get(*name) != to.get(*name)).collect();
+    let field = |name: &String| Field { name: name.clone(), from: from.get(name).cloned(), to: to.get(name).cloned() };
+    names.into_iter().map(field).collect()
+}

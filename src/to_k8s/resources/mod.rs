@@ -1,0 +1,11 @@
+//! The Services and slices that imports read and write, and their watches.
+
+mod declaration;
+mod informers;
+mod ownership;
+mod slice;
+
+pub use declaration::{Declaration, Mistake, Request, TAG};
+pub use informers::{Informers, Kind, Stores};
+pub use ownership::{Import, Occupant, PORT_NAME, Shape};
+pub use slice::{Content, Family, Owner, Port, Slice};

@@ -1,0 +1,160 @@
+//! An `EndpointSlice` of ours: what is kept of it, and how it is written.
+
+use std::net::IpAddr;
+
+use compact_str::CompactString;
+use k8s_openapi::api::discovery::v1 as discovery;
+use serde_json::{Value, json};
+
+use crate::{
+    kubernetes::{
+        Concerns, Decoded, Stored,
+        marks::{MANAGED_SLICE, SERVICE_NAME},
+    },
+    to_k8s::translate::Endpoint,
+};
+
+/// Selects `MANAGED_SLICE`.
+pub const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=catalog-sync";
+/// The write namespace tells one installation's slices from another's.
+const IMPORTER: &str = "catalog-sync/write-namespace";
+/// kube-proxy doesn't watch slices with this label.
+const HEADLESS: &str = "service.kubernetes.io/headless";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+pub enum Family {
+    #[strum(serialize = "IPv4")]
+    V4,
+    #[strum(serialize = "IPv6")]
+    V6,
+}
+
+impl Family {
+    pub fn of(ip: IpAddr) -> Self {
+        if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+/// It always has a number: a port without one crashes `CoreDNS` before 1.11.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name: CompactString,
+    pub number: u16,
+    pub protocol: CompactString,
+    pub app_protocol: Option<CompactString>,
+}
+
+/// What ties a slice to its Service and to us.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    /// Empty for a Service that is yet to be created.
+    pub uid: CompactString,
+    pub is_headless: bool,
+    pub importer: CompactString,
+}
+
+/// All that we write, and so all that is compared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Content {
+    pub owner: Owner,
+    pub family: Family,
+    /// The first is the instances' own.
+    pub ports: Box<[Port]>,
+    /// Sorted, each with whether it is ready.
+    pub addresses: Box<[(IpAddr, bool)]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub name: CompactString,
+    /// `None` if it lacks our label, or names no Service.
+    service: Option<CompactString>,
+    pub uid: String,
+    pub version: CompactString,
+    pub terminating: bool,
+    /// `None` if it holds no IP addresses, and so is not one that we wrote.
+    pub content: Option<Content>,
+}
+
+impl Stored for Slice {
+    fn concerns(&self) -> Concerns<'_> {
+        Concerns::Services(self.service.as_deref().into_iter().collect())
+    }
+}
+
+impl Slice {
+    pub fn new(decoded: Decoded<discovery::EndpointSlice>) -> Self {
+        let slice =
+            decoded.unwrap_or_else(|failure| discovery::EndpointSlice { metadata: failure.0, ..Default::default() });
+        let (meta, ports) = (slice.metadata, slice.ports.into_iter().flatten());
+        let label = |key| meta.labels.as_ref()?.get(key).map(CompactString::from);
+        let service = meta.owner_references.iter().flatten().find(|owner| owner.kind == "Service");
+        let owner = Owner {
+            uid: service.map(|service| CompactString::from(&service.uid)).unwrap_or_default(),
+            is_headless: label(HEADLESS).is_some(),
+            importer: label(IMPORTER).unwrap_or_default(),
+        };
+        let port = |port: discovery::EndpointPort| Port {
+            name: port.name.unwrap_or_default().into(),
+            number: port.port.and_then(|number| number.try_into().ok()).unwrap_or_default(),
+            protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
+            app_protocol: port.app_protocol.map(Into::into),
+        };
+        let addresses = |endpoint: discovery::Endpoint| {
+            let is_ready = endpoint.conditions.and_then(|conditions| conditions.ready).unwrap_or(true);
+            endpoint.addresses.into_iter().filter_map(move |address| Some((address.parse().ok()?, is_ready)))
+        };
+        let mut addresses: Box<[_]> = slice.endpoints.into_iter().flat_map(addresses).collect();
+        addresses.sort_unstable();
+        let content = |family| Content { owner, family, ports: ports.map(port).collect(), addresses };
+        Self {
+            service: label(SERVICE_NAME).filter(|_| label(MANAGED_SLICE.0).as_deref() == Some(MANAGED_SLICE.1)),
+            content: slice.address_type.parse().ok().map(content),
+            name: meta.name.unwrap_or_default().into(),
+            uid: meta.uid.unwrap_or_default(),
+            version: meta.resource_version.unwrap_or_default().into(),
+            terminating: meta.deletion_timestamp.is_some(),
+        }
+    }
+
+    pub fn is_written_by(&self, importer: &str) -> bool {
+        self.content.as_ref().is_some_and(|content| content.owner.importer == importer)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {
+        self.content.iter().flat_map(Content::endpoints)
+    }
+}
+
+impl Content {
+    pub fn port(&self) -> Option<u16> {
+        self.ports.first().map(|port| port.number)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {
+        self.addresses.iter().map(|&(ip, is_ready)| (Endpoint { port: self.port(), ip }, is_ready))
+    }
+
+    /// As a merge patch, it leaves the labels and annotations of others alone.
+    pub fn fields(&self, service: &str) -> Value {
+        let port = |Port { name, number, protocol, app_protocol }: &Port| json!({"name": name, "port": number, "protocol": protocol, "appProtocol": app_protocol});
+        let endpoint = |(ip, is_ready): &(IpAddr, bool)| json!({"addresses": [ip], "conditions": {"ready": is_ready, "serving": is_ready}});
+        let Owner { uid, is_headless, importer } = &self.owner;
+        json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {
+                "labels": {
+                    SERVICE_NAME: service,
+                    MANAGED_SLICE.0: MANAGED_SLICE.1,
+                    IMPORTER: importer,
+                    HEADLESS: is_headless.then_some(""),
+                },
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": service, "uid": uid}],
+            },
+            "addressType": self.family.to_string(),
+            "ports": self.ports.iter().map(port).collect::<Value>(),
+            "endpoints": self.addresses.iter().map(endpoint).collect::<Value>(),
+        })
+    }
+}

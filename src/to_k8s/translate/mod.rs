@@ -1,0 +1,11 @@
+//! Turns Consul's names and instances into the Services and endpoints that they ask for.
+
+mod address;
+mod endpoints;
+mod name;
+mod target;
+
+pub use address::{Ranges, parse_ip};
+pub use endpoints::{Choice, Endpoint, PortUse, Translation};
+pub use name::{Eligibility, invalid_name, names_for, starts_with_digit, translate};
+pub use target::{datacenter_of, name_of, target};
