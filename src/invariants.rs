@@ -16,7 +16,7 @@ use crate::{
     consul::decode_in_pieces,
     failover::{Installation, PREFIX},
     fixtures,
-    kubernetes::{is_dns_name, parse_selector},
+    kubernetes::{is_dns_name, marks::SYNC, parse_selector},
     object_key::ObjectKey,
     reconcile::RemovalLimit,
     servers::{

@@ -12,7 +12,7 @@ use super::{
     silence::Presence,
 };
 use crate::{
-    consul::{Consul, Instance, Namespace, Node, Right, ServiceEntry, Spelling, TxnLimits},
+    consul::{Consul, Instance, ListedName, Namespace, Node, Right, ServiceEntry, TxnLimits},
     servers::Error,
     status::Status,
 };
@@ -102,7 +102,7 @@ impl Catalog {
     }
 
     /// How the list would show a name if the instances on our nodes that `leaves` picks were gone.
-    pub async fn spellings_without(&self, name: &str, leaves: impl Fn(&str) -> bool) -> Result<Vec<Spelling>, Error> {
+    pub async fn spellings_without(&self, name: &str, leaves: impl Fn(&str) -> bool) -> Result<Vec<ListedName>, Error> {
         let entries = self.consul.service_entries(name).await?;
         let stays =
             |entry: &ServiceEntry| self.nodes.client.name.shard_named(&entry.node).is_none() || !leaves(&entry.id);
@@ -110,6 +110,6 @@ impl Catalog {
         for entry in entries.into_iter().filter(stays) {
             tags.entry(entry.service_name).or_default().extend(entry.service_tags.into_iter().flatten());
         }
-        Ok(tags.into_iter().map(|(name, tags)| Spelling { name, tags: tags.into() }).collect())
+        Ok(tags.into_iter().map(|(name, tags)| ListedName { name, tags: tags.into() }).collect())
     }
 }

@@ -4,24 +4,24 @@ use crate::{
     backoff::Backoff,
     consul::Consul,
     servers::Error,
-    status::{Condition, ReadinessGate, Reason, Status, Subject},
+    status::{Blocker, Condition, Reason, Status, Subject},
 };
 
 /// Held by the loop. From the second failure in a row until `end`, the replica is not ready.
 pub struct Outage {
     consul: Consul,
-    gate: ReadinessGate,
+    blocker: Blocker,
     backoff: Backoff,
 }
 
 impl Outage {
     pub fn new(consul: &Consul, status: &Status) -> Self {
-        Self { consul: consul.clone(), gate: status.gate(), backoff: Backoff::fast() }
+        Self { consul: consul.clone(), blocker: status.blocker(), backoff: Backoff::fast() }
     }
 
     /// Not ready from the start.
     pub(super) fn awaiting(mut self, what: &str) -> Self {
-        self.gate.wait_for(format_args!("Consul: {what}"));
+        self.blocker.wait_for(format_args!("Consul: {what}"));
         self
     }
 
@@ -30,7 +30,7 @@ impl Outage {
         let ours_to_tell =
             !matches!(error, Error::NoServer(_) | Error::Interrupted | Error::Connect(_) | Error::Tls(_));
         if ours_to_tell && self.backoff.is_persistent() {
-            self.gate.fail(Condition::new(Subject::Consul, Reason::Unavailable, error.diagnosis()));
+            self.blocker.fail(Condition::new(Subject::Consul, Reason::Unavailable, error.diagnosis()));
         }
         self.consul.servers.recover(&mut self.backoff).await;
     }
@@ -47,7 +47,7 @@ impl Outage {
 
     pub fn end(&mut self) {
         self.backoff.reset();
-        self.gate.pass();
+        self.blocker.pass();
     }
 }
 

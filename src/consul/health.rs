@@ -34,7 +34,7 @@ impl fmt::Display for ServiceRef {
 
 /// One instance of such a service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member {
+pub struct ImportedInstance {
     pub node: CompactString,
     pub id: CompactString,
     /// Its own, or else its node's. Consul takes any text.
@@ -50,7 +50,7 @@ pub struct Member {
 pub struct CriticalChecks(AHashMap<CompactString, AHashSet<CompactString>>);
 
 impl CriticalChecks {
-    pub fn cover(&self, member: &Member) -> bool {
+    pub fn cover(&self, member: &ImportedInstance) -> bool {
         let ids = self.0.get(&member.node.to_lowercase());
         ids.is_some_and(|ids| ids.contains("") || ids.contains(&member.id.to_lowercase()))
     }
@@ -110,12 +110,12 @@ struct CriticalReply {
 }
 
 /// Sorted, since Consul's order changes from one reply to the next.
-fn decode_members(reply: &Reply) -> Result<Box<[Member]>, Error> {
+fn decode_members(reply: &Reply) -> Result<Box<[ImportedInstance]>, Error> {
     let mut tag_lists = AHashSet::<Arc<[CompactString]>>::new();
     let member = |Entry { node, service, checks }| {
         let tags = tag_lists.get(&*service.tags).cloned().unwrap_or_else(|| service.tags.into());
         tag_lists.insert(tags.clone());
-        Member {
+        ImportedInstance {
             node: node.node,
             id: service.id,
             address: if service.address.is_empty() { node.address } else { service.address },
@@ -142,7 +142,7 @@ impl Consul {
         &self,
         service: &ServiceRef,
         blocking: Option<Blocking>,
-    ) -> Result<Answer<Box<[Member]>>, Error> {
+    ) -> Result<Answer<Box<[ImportedInstance]>>, Error> {
         // Any `near` keeps a blocking query off the streaming backend, which ignores `consistent`, doesn't mark what
         // ACLs hide, and can answer with nothing after a change of policy.
         let parameters =

@@ -17,7 +17,7 @@ mod writes;
 pub use access::{ANY_NAME, Right, SEE_POLICY};
 pub use client::{Config, Consul};
 pub use filter_header::{FilterHeader, Marking};
-pub use health::{CriticalChecks, Member, ServiceRef, Table};
+pub use health::{CriticalChecks, ImportedInstance, ServiceRef, Table};
 pub use kv::{KeyEntry, KeyOp};
 pub use meta::Meta;
 pub use model::{Check, CheckState, Index, Instance, InstanceKey, NamedPort, Namespace, Node, ServiceName, Weights};
@@ -25,7 +25,7 @@ pub use model::{Check, CheckState, Index, Instance, InstanceKey, NamedPort, Name
 pub use node_replies::decode_in_pieces;
 pub use node_replies::{NodeChecks, NodeServices};
 pub use reads::{Answer, Blocking};
-pub use replies::{HealthEntry, ServiceEntry, ServiceList, Spelling};
+pub use replies::{HealthEntry, ListedName, ServiceEntry, ServiceList};
 pub use txn::{CheckType, Outcome, Rejection, RejectionKind, TxnLimits, TxnSize, Write};
 
 pub use crate::servers::Error;

@@ -18,13 +18,13 @@ use crate::servers::{Error, Reply};
 
 /// A name as it was registered, and the sorted tags of its instances.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Spelling {
+pub struct ListedName {
     pub name: CompactString,
     pub tags: Box<[CompactString]>,
 }
 
 /// By lower-cased name.
-pub type ServiceList = BTreeMap<CompactString, Vec<Spelling>>;
+pub type ServiceList = BTreeMap<CompactString, Vec<ListedName>>;
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -134,7 +134,7 @@ pub(super) fn decode_list(reply: &Reply) -> Result<ServiceList, Error> {
     for (name, tags) in reply.json::<BTreeMap<CompactString, Option<Box<[CompactString]>>>>()? {
         let mut tags = tags.unwrap_or_default();
         tags.sort_unstable();
-        list.entry(name.to_lowercase()).or_insert_with(|| Vec::with_capacity(1)).push(Spelling { name, tags });
+        list.entry(name.to_lowercase()).or_insert_with(|| Vec::with_capacity(1)).push(ListedName { name, tags });
     }
     Ok(list)
 }

@@ -6,7 +6,7 @@ use super::{forever::forever, standby::keep_proving};
 use crate::{
     catalog::{Catalog, Shard},
     kubernetes::{ClusterIdentity, ClusterInformer, OwnerSetting, Reflector},
-    reconcile::{FirstComparison, RemovalLimit},
+    reconcile::{Preflight, RemovalLimit},
     status::{Condition, Side, Status},
     to_consul,
     to_consul::{Config, compare, denial, report_old_agents, report_stranded, respect_claim},
@@ -18,7 +18,7 @@ pub struct Exports {
     pub informer: ClusterInformer,
     /// With `-owner-id=auto`.
     pub identity: Option<ClusterIdentity>,
-    first: FirstComparison,
+    first: Preflight,
     status: Status,
 }
 
@@ -26,10 +26,8 @@ impl Exports {
     pub fn new(config: Config, limit: Option<RemovalLimit>, mut reflector: Reflector) -> Self {
         reflector.identity = (config.owner == OwnerSetting::Auto).then(ClusterIdentity::default);
         let (identity, status) = (reflector.identity.clone(), reflector.status.clone());
-        let (informer, first) = (
-            ClusterInformer::new(reflector, config.selection.clone()),
-            FirstComparison::new(Side::Consul, limit, &status),
-        );
+        let (informer, first) =
+            (ClusterInformer::new(reflector, config.selection.clone()), Preflight::new(Side::Consul, limit, &status));
         Self { config, informer, identity, first, status }
     }
 
@@ -58,8 +56,8 @@ impl Exports {
     /// Keeps the cache warm, and is ready only while it could lead.
     pub async fn stand_by(&self, catalog: &Catalog) {
         let config = &self.config.in_namespace(catalog.namespace());
-        let mut gate = self.status.gate();
-        gate.wait_for("Consul: the token's rights have not been checked yet");
+        let mut blocker = self.status.blocker();
+        blocker.wait_for("Consul: the token's rights have not been checked yet");
         catalog.nodes.load_until_done().await;
         let obstacle = || async {
             match self.foreign_claim(catalog).await {
@@ -68,7 +66,7 @@ impl Exports {
             }
         };
         tokio::join!(
-            keep_proving(gate, config.interval, obstacle),
+            keep_proving(blocker, config.interval, obstacle),
             self.first.rehearse(|| compare(config, &self.informer, &catalog.nodes)),
         );
     }

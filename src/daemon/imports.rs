@@ -6,7 +6,7 @@ use super::standby::keep_proving;
 use crate::{
     catalog::Catalog,
     kubernetes::Reflector,
-    reconcile::{FirstComparison, RemovalLimit},
+    reconcile::{Preflight, RemovalLimit},
     status::{Condition, Diagnosis, Reason, Side, Status, Subject},
     to_k8s,
     to_k8s::{Config, Informers, Writer, compare},
@@ -17,7 +17,7 @@ pub struct Imports {
     pub config: Config,
     pub informers: Informers,
     writer: Writer,
-    first: FirstComparison,
+    first: Preflight,
     status: Status,
 }
 
@@ -26,7 +26,7 @@ impl Imports {
         Self {
             informers: Informers::new(reflector, &config.rules),
             writer: Writer(reflector.client.clone()),
-            first: FirstComparison::new(Side::Kubernetes, limit, &reflector.status),
+            first: Preflight::new(Side::Kubernetes, limit, &reflector.status),
             status: reflector.status.clone(),
             config,
         }
@@ -39,10 +39,10 @@ impl Imports {
 
     /// Is ready only while it could lead.
     pub async fn stand_by(&self, catalog: &Catalog) {
-        let mut gate = self.status.gate();
-        gate.wait_for("Kubernetes: the account's rights have not been checked yet");
+        let mut blocker = self.status.blocker();
+        blocker.wait_for("Kubernetes: the account's rights have not been checked yet");
         tokio::join!(
-            keep_proving(gate, self.config.interval, || self.denial()),
+            keep_proving(blocker, self.config.interval, || self.denial()),
             self.first.rehearse(|| compare(&self.config, &self.informers, catalog)),
         );
     }

@@ -18,13 +18,13 @@ const PERIOD: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 fn find(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog) -> Vec<Condition> {
-    let of_exports = exports.into_iter().flat_map(|on| to_consul::typos(&on.config, &on.informer.cluster.lock()));
-    let of_imports = imports.into_iter().flat_map(|on| to_k8s::typos(&on.config.rules, catalog.list.get().as_deref()));
+    let of_exports = exports.into_iter().flat_map(|on| to_consul::lint(&on.config, &on.informer.cluster.lock()));
+    let of_imports = imports.into_iter().flat_map(|on| to_k8s::lint(&on.config.rules, catalog.list.get().as_deref()));
     of_exports.chain(of_imports).collect()
 }
 
 /// Never ends.
-pub async fn report_typos(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog, status: &Status) {
+pub async fn report_lints(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog, status: &Status) {
     let (mut reporter, mut has_warned) = (status.conditions.reporter(), false);
     loop {
         let shadow = || to_k8s::shadowing_import(&imports?.config.rules, &*catalog.list.get()?);

@@ -12,7 +12,7 @@ use super::{
     failover::Failover,
     forever::forever,
     imports::Imports,
-    lint::report_typos,
+    lint::report_lints,
 };
 use crate::{
     catalog,
@@ -22,7 +22,7 @@ use crate::{
     failover::Roster,
     kubernetes::{Election, Leadership, LeaseConfig, Reflector, Role},
     reconcile::RemovalLimit,
-    status::{Condition, Diagnosis, ReadinessGate, Reason, Status, Subject},
+    status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
     to_consul, to_k8s,
 };
 
@@ -122,7 +122,7 @@ impl Replica {
         tokio::join!(
             forever(self.exports.as_ref().map(|on| on.informer.run(on.config.interval))),
             forever(self.imports.as_ref().map(|on| on.informers.run())),
-            report_typos(self.exports.as_ref(), self.imports.as_ref(), &self.catalog, &self.status),
+            report_lints(self.exports.as_ref(), self.imports.as_ref(), &self.catalog, &self.status),
         );
     }
 
@@ -139,7 +139,7 @@ impl Replica {
 
     /// Leads whenever it may, until `stop`. Fails on a flag that the servers can't honour.
     pub async fn work(self: Arc<Self>) -> Result<(), Diagnosis> {
-        let (mut starting, mut flags) = (self.status.gate(), self.status.conditions.reporter());
+        let (mut starting, mut flags) = (self.status.blocker(), self.status.conditions.reporter());
         starting.wait_for("starting");
         flags.set(self.idle_warning());
         let check = self.catalog.outage().retry(|| self.consul.negotiate());
@@ -156,7 +156,7 @@ impl Replica {
         Ok(())
     }
 
-    async fn await_leadership(&self, starting: &mut ReadinessGate) {
+    async fn await_leadership(&self, starting: &mut Blocker) {
         self.leadership.until(|role| *role != Role::Undecided).await;
         starting.pass();
         if self.leadership.role().is_leading() {
@@ -197,13 +197,13 @@ impl Replica {
     async fn export(&self, on: &Exports) {
         let run = async |owner: Option<&str>| on.lead(owner, &self.catalog, &self.stop).await;
         let Some(identity) = &on.identity else { return run(on.config.owner.named().as_deref()).await };
-        let mut gate = self.status.gate();
-        gate.wait_for("Kubernetes: the cluster's ID has not been read yet");
+        let mut blocker = self.status.blocker();
+        blocker.wait_for("Kubernetes: the cluster's ID has not been read yet");
         let Some(mut owner) = self.stop.run_until_cancelled(identity.next(None)).await else { return };
         loop {
             match &owner.condition {
-                Some(condition) => gate.tolerate(condition.clone()),
-                None => gate.pass(),
+                Some(condition) => blocker.tolerate(condition.clone()),
+                None => blocker.pass(),
             }
             owner = tokio::select! {
                 // The controller must not get to see the other cluster's lists.

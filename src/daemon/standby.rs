@@ -6,14 +6,14 @@ use tokio::time::sleep;
 
 use crate::{
     backoff::Backoff,
-    status::{Condition, ReadinessGate},
+    status::{Blocker, Condition},
 };
 
 /// After so many failures in a row, a question counts as one that won't be answered.
 const TRIES: u32 = 3;
 
-/// Keeps the gate closed while there is an obstacle. Never ends.
-pub async fn keep_proving<E, F>(mut gate: ReadinessGate, interval: Duration, obstacle: impl Fn() -> F)
+/// Keeps the replica unready while there is an obstacle. Never ends.
+pub async fn keep_proving<E, F>(mut blocker: Blocker, interval: Duration, obstacle: impl Fn() -> F)
 where
     F: Future<Output = Result<Option<Condition>, E>>,
 {
@@ -23,12 +23,12 @@ where
         has_answer |= answer.is_some();
         let pause = match answer {
             Some(Some(obstacle)) => {
-                gate.fail(obstacle);
+                blocker.fail(obstacle);
                 backoff.fail()
             }
             None if has_answer || backoff.failures() + 1 < TRIES => backoff.fail(),
             Some(None) | None => {
-                gate.pass();
+                blocker.pass();
                 backoff.reset();
                 interval
             }

@@ -25,8 +25,8 @@ pub async fn watchdog(
     status: &Status,
     signals: &mut Signals,
 ) -> Result<(), Exit> {
-    let (roster, mut gate) = (Roster::default(), status.gate());
-    gate.wait_for("starting");
+    let (roster, mut blocker) = (Roster::default(), status.blocker());
+    blocker.wait_for("starting");
     let observed = Observed {
         status: status.clone(),
         servers: consul.servers.clone(),
@@ -40,7 +40,7 @@ pub async fn watchdog(
         if let Some(unsupported) = Outage::new(consul, status).retry(|| consul.negotiate()).await {
             return Exit::Misconfigured(unsupported);
         }
-        let watcher = Watcher::new(consul, status, None, Some(gate));
+        let watcher = Watcher::new(consul, status, None, Some(blocker));
         tokio::join!(roster.watch(consul, interval, status), watcher.run(&roster, interval));
         Exit::TaskEnded
     };

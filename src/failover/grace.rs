@@ -14,14 +14,14 @@ const LONGEST_RECOVERY: Duration = Duration::from_secs(15);
 
 /// The watcher owns it.
 #[derive(Default)]
-pub struct Silences {
+pub struct Grace {
     /// By key: its index when it was seen silent, and from when that counts.
     seen: HashMap<String, (Index, Instant)>,
     blind_since: Option<Instant>,
     recovered: Option<Instant>,
 }
 
-impl Silences {
+impl Grace {
     /// `None` is a failed read.
     pub fn observe(&mut self, listing: Option<&Listing>) {
         let now = Instant::now();

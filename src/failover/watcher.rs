@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    grace::Silences,
+    grace::Grace,
     rights::may_watch,
     roster::{Heartbeat, Listing, Roster},
     round::Round,
@@ -15,7 +15,7 @@ use crate::{
     consul::{Consul, Index, SEE_POLICY},
     display,
     servers::Error,
-    status::{Condition, Diagnosis, ReadinessGate, Reason, Reporter, Status, Subject},
+    status::{Blocker, Condition, Diagnosis, Reason, Reporter, Status, Subject},
 };
 
 /// So that instances come back within one interval, the round's own time included.
@@ -29,8 +29,8 @@ pub struct Watcher<'a> {
     /// Our own key, if we have one.
     own: Option<String>,
     /// For the `watchdog`, which is of no use unless it can watch.
-    gate: Option<ReadinessGate>,
-    silences: Silences,
+    blocker: Option<Blocker>,
+    grace: Grace,
     has_rights: bool,
     /// What the last round that had nothing left to do has seen: the catalog's indexes, and those of the keys.
     settled: Option<([u64; 2], Vec<Index>)>,
@@ -47,19 +47,9 @@ fn silence(heartbeat: &Heartbeat) -> Condition {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(consul: &'a Consul, status: &'a Status, own: Option<String>, gate: Option<ReadinessGate>) -> Self {
+    pub fn new(consul: &'a Consul, status: &'a Status, own: Option<String>, blocker: Option<Blocker>) -> Self {
         let [silent, faults] = [(); 2].map(|()| status.conditions.reporter());
-        Self {
-            consul,
-            status,
-            own,
-            gate,
-            silences: Silences::default(),
-            has_rights: false,
-            settled: None,
-            silent,
-            faults,
-        }
+        Self { consul, status, own, blocker, grace: Grace::default(), has_rights: false, settled: None, silent, faults }
     }
 
     /// Never ends.
@@ -67,8 +57,8 @@ impl<'a> Watcher<'a> {
         let (mut roster, mut backoff) = (roster.subscribe(), Backoff::fast());
         loop {
             let (listing, started) = (roster.borrow_and_update().clone(), Instant::now());
-            self.silences.observe(listing.as_deref());
-            let next_belief = self.silences.next();
+            self.grace.observe(listing.as_deref());
+            let next_belief = self.grace.next();
             let outcome = tokio::select! {
                 outcome = self.look(listing.as_deref()) => outcome,
                 // What a round decides depends on who is silent.
@@ -95,11 +85,11 @@ impl<'a> Watcher<'a> {
     /// Returns whether the next look is due soon.
     async fn look(&mut self, listing: Option<&Listing>) -> Result<bool, Error> {
         let Some(listing) = listing else {
-            self.gate.iter_mut().for_each(|gate| gate.wait_for("Consul: the heartbeats have not been read"));
+            self.blocker.iter_mut().for_each(|blocker| blocker.wait_for("Consul: the heartbeats have not been read"));
             return Ok(false);
         };
         let silent: Vec<_> = listing.heartbeats.iter().filter(|heartbeat| !heartbeat.is_alive).collect();
-        let is_target = |one: &&Heartbeat| self.silences.is_believed(one) && Some(one.installation.key()) != self.own;
+        let is_target = |one: &&Heartbeat| self.grace.is_believed(one) && Some(one.installation.key()) != self.own;
         let targets: Vec<_> = silent.iter().copied().filter(is_target).collect();
         self.silent.set(targets.iter().copied().map(silence));
         // With a heartbeat or a node out of sight, this watcher would undo the work of one that sees it.
@@ -112,11 +102,11 @@ impl<'a> Watcher<'a> {
             )
             .with_fix(SEE_POLICY);
             let condition = Condition::new(Subject::Flag("-heartbeat"), Reason::Hidden, why);
-            self.gate.iter_mut().for_each(|gate| gate.wait_for(&condition));
+            self.blocker.iter_mut().for_each(|blocker| blocker.wait_for(&condition));
             self.faults.set([condition]);
             return Ok(false);
         }
-        self.gate.iter_mut().for_each(ReadinessGate::pass);
+        self.blocker.iter_mut().for_each(Blocker::pass);
         if targets.is_empty() {
             self.faults.clear();
             return Ok(false);

@@ -9,13 +9,13 @@ use tracing::warn;
 
 use super::{
     limit::{Comparison, Loss, RemovalLimit, summarise},
-    preflight::FirstComparison,
+    preflight::Preflight,
 };
 use crate::{display::printable, status::Reporter};
 
 /// The controller tells it of every plan, and has it judge whenever no key waits. Without a limit it only warns.
 pub struct Limiter<'a, K> {
-    first: &'a FirstComparison,
+    first: &'a Preflight,
     /// Those that wait to be judged, or are held.
     losses: BTreeMap<K, Loss>,
     /// Those that may go, for as long as their plans ask for that.
@@ -27,7 +27,7 @@ pub struct Limiter<'a, K> {
 }
 
 impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
-    pub fn new(first: &'a FirstComparison) -> Self {
+    pub fn new(first: &'a Preflight) -> Self {
         let reporter = first.status.conditions.reporter();
         Self { first, losses: BTreeMap::new(), cleared: BTreeSet::new(), total: None, is_due: true, reporter }
     }
@@ -83,7 +83,7 @@ impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
 
     /// Returns the names that may go now, to be planned again. `explain` gives the causes for those that are held.
     pub fn judge(&mut self, explain: impl FnOnce(&[&K]) -> BTreeMap<K, String>) -> Vec<K> {
-        let FirstComparison { side, limit, ref status, .. } = *self.first;
+        let Preflight { side, limit, ref status, .. } = *self.first;
         let total = self.total.unwrap_or_default();
         let certain: Vec<_> =
             self.losses.iter().filter(|(_, loss)| **loss == Loss::Certain).map(|(name, _)| name).collect();

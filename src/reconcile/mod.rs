@@ -15,7 +15,7 @@ mod trigger;
 pub use dependents::Dependents;
 pub use limit::{Comparison, Loss, RemovalLimit};
 pub use limiter::Limiter;
-pub use preflight::FirstComparison;
+pub use preflight::Preflight;
 pub use queue::WorkQueue;
 pub use removal::{Evidence, Grounds, Removal, Ruling, guard};
 pub use resync::Resync;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::limit::{Comparison, RemovalLimit};
 use crate::{
     backoff::Backoff,
-    status::{Condition, ReadinessGate, Side, Status},
+    status::{Blocker, Condition, Side, Status},
 };
 
 /// A standby's comparisons take at most one part in this many of the time.
@@ -19,28 +19,28 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// One direction's limit, and its say in readiness. The replica owns it, and lends it to the controller while it leads.
 ///
 /// Once passed, it stays so: a hold that starts later is no fault of this replica's flags.
-pub struct FirstComparison {
+pub struct Preflight {
     pub(super) side: Side,
     pub(super) limit: Option<RemovalLimit>,
     pub(super) status: Status,
-    gate: Mutex<Option<ReadinessGate>>,
+    blocker: Mutex<Option<Blocker>>,
 }
 
-impl FirstComparison {
+impl Preflight {
     pub fn new(side: Side, limit: Option<RemovalLimit>, status: &Status) -> Self {
-        let gate = limit.map(|_| {
-            let mut gate = status.gate();
-            gate.wait_for("-removal-limit: the first comparison has not ended yet");
-            gate
+        let blocker = limit.map(|_| {
+            let mut blocker = status.blocker();
+            blocker.wait_for("-removal-limit: the first comparison has not ended yet");
+            blocker
         });
-        Self { side, limit, status: status.clone(), gate: Mutex::new(gate) }
+        Self { side, limit, status: status.clone(), blocker: Mutex::new(blocker) }
     }
 
     pub(super) fn conclude(&self, hold: Option<&Condition>) {
-        let mut gate = self.gate.lock();
+        let mut blocker = self.blocker.lock();
         match hold {
-            Some(hold) => gate.iter_mut().for_each(|gate| gate.block(hold)),
-            None => *gate = None,
+            Some(hold) => blocker.iter_mut().for_each(|blocker| blocker.block(hold)),
+            None => *blocker = None,
         }
     }
 
@@ -48,7 +48,7 @@ impl FirstComparison {
     pub async fn rehearse<K: fmt::Display, F: Future<Output = Comparison<K>>>(&self, compare: impl Fn() -> F) {
         let mut reporter = self.status.conditions.reporter();
         let mut backoff = Backoff::between(Duration::from_secs(1), Duration::from_secs(10));
-        while let Some(limit) = self.limit.filter(|_| self.gate.lock().is_some()) {
+        while let Some(limit) = self.limit.filter(|_| self.blocker.lock().is_some()) {
             let started = Instant::now();
             let hold = compare().await.hold(limit);
             self.conclude(hold.as_ref());

@@ -97,7 +97,7 @@ impl Servers {
     }
 
     pub fn start_over(transport: Arc<dyn Transport>, config: &Config, status: &Status) -> Result<Self, Diagnosis> {
-        let pool = Arc::new(Pool::new(config.sources.len(), transport, status.gate()));
+        let pool = Arc::new(Pool::new(config.sources.len(), transport, status.blocker()));
         let balanced = balance::balanced(&pool, config.api_timeout);
         let grpc = Arc::new(Grpc { pool: pool.clone(), port: config.grpc_port });
         let credentials = Arc::new(match &config.credentials {

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     display,
-    status::{Condition, Diagnosis, ReadinessGate, Reason, Subject},
+    status::{Blocker, Condition, Diagnosis, Reason, Subject},
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ struct Members {
 pub struct Pool {
     sources: usize,
     transport: Arc<dyn Transport>,
-    gate: Mutex<ReadinessGate>,
+    blocker: Mutex<Blocker>,
     members: Mutex<Members>,
     changed: watch::Sender<()>,
     /// Moves when open requests can no longer be trusted to end: a follower holds them for a frozen leader.
@@ -55,12 +55,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(sources: usize, transport: Arc<dyn Transport>, mut gate: ReadinessGate) -> Self {
-        gate.wait_for("Consul: no server has answered yet");
+    pub fn new(sources: usize, transport: Arc<dyn Transport>, mut blocker: Blocker) -> Self {
+        blocker.wait_for("Consul: no server has answered yet");
         Self {
             sources,
             transport,
-            gate: Mutex::new(gate),
+            blocker: Mutex::new(blocker),
             members: Mutex::default(),
             changed: watch::Sender::new(()),
             failover: watch::Sender::new(()),
@@ -166,9 +166,9 @@ impl Pool {
 
     fn publish(&self, failover: bool) {
         if self.has_healthy() {
-            self.gate.lock().pass();
+            self.blocker.lock().pass();
         } else if self.is_probed() {
-            self.gate.lock().fail(Condition::new(Subject::Consul, Reason::Unavailable, self.why_none()));
+            self.blocker.lock().fail(Condition::new(Subject::Consul, Reason::Unavailable, self.why_none()));
         }
         if failover {
             self.failover.send_replace(());

@@ -20,6 +20,6 @@ pub use conditions::{Conditions, KeyedReporter, Reporter};
 pub use diagnosis::Diagnosis;
 pub use liveness::Liveness;
 pub use logging::{LogConfig, finish_logging, start_logging};
-pub use readiness::{Readiness, ReadinessGate};
+pub use readiness::{Blocker, Readiness};
 pub use recorder::Recorder;
 pub use registry::Status;

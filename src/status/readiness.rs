@@ -20,16 +20,16 @@ struct Registry {
     missing: BTreeMap<u64, (String, Option<Reason>)>,
 }
 
-/// The source of `/readyz`. Clones share it; only a `ReadinessGate` changes it.
+/// The source of `/readyz`. Clones share it; only a `Blocker` changes it.
 #[derive(Clone, Default)]
 pub struct Readiness(Arc<Mutex<Registry>>);
 
 impl Readiness {
-    /// A new gate is open.
-    pub fn gate(&self, reporter: Reporter) -> ReadinessGate {
+    /// A new one blocks nothing.
+    pub fn blocker(&self, reporter: Reporter) -> Blocker {
         let mut registry = self.0.lock();
         registry.last_id += 1;
-        ReadinessGate { id: registry.last_id, all: self.clone(), is_open: true, reporter }
+        Blocker { id: registry.last_id, all: self.clone(), is_open: true, reporter }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -47,14 +47,14 @@ impl Readiness {
 }
 
 /// One part's say in readiness, with the condition that explains it. Dropping it withdraws both.
-pub struct ReadinessGate {
+pub struct Blocker {
     id: u64,
     all: Readiness,
     is_open: bool,
     reporter: Reporter,
 }
 
-impl ReadinessGate {
+impl Blocker {
     /// Not ready, for a routine reason such as a first list.
     pub fn wait_for(&mut self, what: impl Display) {
         self.close(what.to_string(), None);
@@ -95,7 +95,7 @@ impl ReadinessGate {
     }
 }
 
-impl Drop for ReadinessGate {
+impl Drop for Blocker {
     fn drop(&mut self) {
         self.stop_waiting();
     }

@@ -7,7 +7,7 @@ use super::{
     conditions::Conditions,
     liveness::Liveness,
     metrics::Metrics,
-    readiness::{Readiness, ReadinessGate},
+    readiness::{Blocker, Readiness},
 };
 
 /// All that the process says about itself. Each part reports into it, and the admin port reads it.
@@ -26,7 +26,7 @@ impl Status {
         Ok(Self { conditions, readiness, liveness, changes, metrics: Arc::new(Metrics::new()?) })
     }
 
-    pub fn gate(&self) -> ReadinessGate {
-        self.readiness.gate(self.conditions.reporter())
+    pub fn blocker(&self) -> Blocker {
+        self.readiness.blocker(self.conditions.reporter())
     }
 }

@@ -1,6 +1,6 @@
 //! Takes off the checks that made our instances give way while this cluster was silent.
 
-use super::plan::{Inputs, Plan, Step, placed};
+use super::plan::{Inputs, Plan, Step, registration};
 use crate::{
     catalog::{Presence, is_silence_check},
     consul::ServiceName,
@@ -13,7 +13,7 @@ pub fn plan_comeback(name: &ServiceName, plan: &mut Plan, presence: &Presence, i
     let steps: Vec<_> = ours
         .filter_map(|(shard, instance)| {
             let check = nodes.checks(shard, &instance.key()).iter().find(|check| is_silence_check(check))?;
-            let stored = placed(nodes, shard, instance, None);
+            let stored = registration(nodes, shard, instance, None);
             Step::update(stored.clone(), stored, vec![check.clone()])
         })
         .collect();

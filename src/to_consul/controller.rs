@@ -23,7 +23,7 @@ use crate::{
     consul::ServiceName,
     kubernetes::{Changed, ClusterInformer, Dependency, SyncState},
     object_key::ObjectKey,
-    reconcile::{Dependents, FirstComparison, Lane, Resync, Trigger, WorkQueue},
+    reconcile::{Dependents, Lane, Preflight, Resync, Trigger, WorkQueue},
     servers::Error,
     status::{Action, Diagnosis, KeyedReporter, Reason, Recorder, Side, Status},
 };
@@ -71,7 +71,7 @@ pub async fn run(
     owner: Option<&str>,
     informer: &ClusterInformer,
     catalog: &Catalog,
-    first: &FirstComparison,
+    first: &Preflight,
     status: &Status,
     stop: &CancellationToken,
 ) {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     consul::ServiceName,
     kubernetes::NamespaceFilter,
-    reconcile::{FirstComparison, Limiter, Trigger},
+    reconcile::{Limiter, Preflight, Trigger},
 };
 
 /// The controller owns it.
@@ -21,7 +21,7 @@ pub struct Holds<'a> {
 }
 
 impl<'a> Holds<'a> {
-    pub fn new(first: &'a FirstComparison, namespaces: &'a NamespaceFilter) -> Self {
+    pub fn new(first: &'a Preflight, namespaces: &'a NamespaceFilter) -> Self {
         Self { limiter: Limiter::new(first), namespaces, origins: BTreeMap::new() }
     }
 

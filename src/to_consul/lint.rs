@@ -6,7 +6,7 @@ use crate::{
     status::{Condition, Diagnosis, Reason, Subject},
 };
 
-pub fn typos(config: &Config, cluster: &Cluster) -> Vec<Condition> {
+pub fn lint(config: &Config, cluster: &Cluster) -> Vec<Condition> {
     let (selection, services, mut found) = (&config.selection, cluster.services.objects(), Vec::new());
     let mut report = |flag, cause: String, fix| {
         found.push(Condition::new(Subject::Flag(flag), Reason::Degraded, Diagnosis::new(cause).with_fix(fix)));

@@ -23,13 +23,13 @@ mod translate;
 
 pub use config::{Config, NamespaceMapping, NodeAddressType, Rules};
 pub use controller::run;
-pub use lint::typos;
+pub use lint::lint;
 pub use node::{
     NodeStep, PortMemory, agents_node, claim, claim_key, claimed_tag, create_node, find_old_agents, find_stranded,
     node_conditions, release, remark_shards, report_old_agents, report_stranded, respect_claim, surplus_shards,
     writes_ports,
 };
-pub use plan::{Inputs, Placed, Plan, Step, plan};
+pub use plan::{Inputs, Plan, Registration, Step, plan};
 pub use rights::{denial, name_rights};
 #[cfg(any(test, fuzzing))]
 pub use select::annotations;

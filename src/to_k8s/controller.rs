@@ -10,10 +10,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     config::Config,
-    deletion::{Absence, Question, answer},
+    deletion::{DeletionAnswer, DeletionCheck, answer},
     holds::Holds,
     plan::{Dependency, Plan, Planner, Refusals, Step, Verdict},
-    resources::{Informers, Kind, Occupant},
+    resources::{Informers, Kind, ServiceOwner},
     write::{Expectations, Outcomes, Throttle, Writer, refuses_leading_digit},
 };
 use crate::{
@@ -23,14 +23,14 @@ use crate::{
     consul::ServiceRef,
     kubernetes::{Changed, client},
     object_key::ObjectKey,
-    reconcile::{Dependents, FirstComparison, Lane, Trigger, WorkQueue},
+    reconcile::{Dependents, Lane, Preflight, Trigger, WorkQueue},
     status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Side, Status, Subject},
 };
 
 enum Finished {
     /// With the conditions of its plan.
     Write(ObjectKey, Trigger, Outcomes, Vec<Condition>),
-    Inquiry(Vec<Question>, Vec<Trigger>, Result<Vec<Vec<Absence>>, consul::Error>),
+    Confirmation(Vec<DeletionCheck>, Vec<Trigger>, Result<Vec<Vec<DeletionAnswer>>, consul::Error>),
 }
 
 /// All that imports remember. It lives for one term as the leader.
@@ -45,7 +45,7 @@ struct Controller<'a> {
     sources: HashMap<ObjectKey, ServiceRef>,
     expectations: Expectations,
     /// They wait for the inquiry in flight, and then share the next.
-    questions: Vec<(Question, Trigger)>,
+    questions: Vec<(DeletionCheck, Trigger)>,
     is_inquiring: bool,
     throttle: Throttle,
     holds: Holds<'a>,
@@ -60,7 +60,7 @@ pub async fn run(
     informers: &Informers,
     writer: &Writer,
     catalog: &Catalog,
-    first: &FirstComparison,
+    first: &Preflight,
     status: &Status,
     stop: &CancellationToken,
 ) {
@@ -129,7 +129,7 @@ impl Controller<'_> {
     fn on_list_change(&mut self, name: CompactString, seen: Instant) {
         let own = self.planner.service_for(&name);
         for service in self.dependents.of(&Dependency::ConsulService(name)).into_iter().chain([own]) {
-            self.planner.absences.discard_answer(&service.name);
+            self.planner.deletion_checks.discard_answer(&service.name);
             self.add_event(service, seen);
         }
     }
@@ -258,7 +258,7 @@ impl Controller<'_> {
 
     fn subject(&self, service: &ObjectKey) -> Subject {
         match self.planner.informers.stores(&service.namespace).services.objects().get(service) {
-            Some(Occupant::Declared(declaration)) => Subject::Declared(service.clone(), declaration.uid.clone()),
+            Some(ServiceOwner::Declared(declaration)) => Subject::Declared(service.clone(), declaration.uid.clone()),
             _ => Subject::Import(service.clone()),
         }
     }
@@ -292,7 +292,7 @@ impl Controller<'_> {
         let (questions, triggers): (Vec<_>, _) = self.questions.drain(..).unzip();
         let inquiry = async move {
             let answers = answer(catalog, rules, &questions).await;
-            Finished::Inquiry(questions, triggers, answers)
+            Finished::Confirmation(questions, triggers, answers)
         };
         self.is_inquiring = true;
         self.in_flight.push(inquiry.boxed());
@@ -303,7 +303,7 @@ impl Controller<'_> {
             Finished::Write(service, trigger, outcomes, conditions) => {
                 self.on_written(&service, trigger, &outcomes, conditions);
             }
-            Finished::Inquiry(questions, triggers, answers) => {
+            Finished::Confirmation(questions, triggers, answers) => {
                 self.is_inquiring = false;
                 for (place, (question, trigger)) in questions.into_iter().zip(triggers).enumerate() {
                     self.on_answer(question, trigger, answers.as_ref().map(|answers| &answers[place][..]));
@@ -371,13 +371,18 @@ impl Controller<'_> {
         })
     }
 
-    fn on_answer(&mut self, question: Question, trigger: Trigger, answer: Result<&[Absence], &consul::Error>) {
+    fn on_answer(
+        &mut self,
+        question: DeletionCheck,
+        trigger: Trigger,
+        answer: Result<&[DeletionAnswer], &consul::Error>,
+    ) {
         let service = ObjectKey::new(&self.planner.rules.namespace, &question.service);
         match (self.queue.finish(&service), answer) {
             // Consul has changed the name since, so the answer is out of date.
             (Some(Trigger::Event(_)), _) => {}
             (_, Ok(answer)) => {
-                self.planner.absences.record(question, answer.to_vec());
+                self.planner.deletion_checks.record(question, answer.to_vec());
                 self.queue.add(service, trigger);
             }
             (_, Err(error)) => {

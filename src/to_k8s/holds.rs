@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::resources::Informers;
 use crate::{
     object_key::ObjectKey,
-    reconcile::{FirstComparison, Limiter, Loss},
+    reconcile::{Limiter, Loss, Preflight},
 };
 
 /// The controller owns it.
@@ -17,7 +17,7 @@ pub struct Holds<'a> {
 }
 
 impl<'a> Holds<'a> {
-    pub fn new(first: &'a FirstComparison, informers: &'a Informers) -> Self {
+    pub fn new(first: &'a Preflight, informers: &'a Informers) -> Self {
         Self { limiter: Limiter::new(first), informers, causes: HashMap::new() }
     }
 

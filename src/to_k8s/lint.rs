@@ -8,14 +8,14 @@ use super::{
 };
 use crate::{
     catalog::Listed,
-    consul::Spelling,
+    consul::ListedName,
     display,
     object_key::ObjectKey,
     status::{Condition, Diagnosis, Reason, Subject},
 };
 
 /// `list` is `None` until it has been read.
-pub fn typos(rules: &Rules, list: Option<&Listed>) -> Vec<Condition> {
+pub fn lint(rules: &Rules, list: Option<&Listed>) -> Vec<Condition> {
     let mut found = Vec::new();
     let mut report = |subject, cause: String, fix: &str| {
         found.push(Condition::new(subject, Reason::Degraded, Diagnosis::new(cause).with_fix(fix)));
@@ -43,7 +43,7 @@ pub fn typos(rules: &Rules, list: Option<&Listed>) -> Vec<Condition> {
 /// The defaults make such an import, and the sync is none the worse for it. So this is a warning, and no problem.
 pub fn shadowing_import(rules: &Rules, list: &Listed) -> Option<Diagnosis> {
     let service = rules.domain.rsplit('.').next()?;
-    let is_imported = |(name, spellings): &(&CompactString, &[Spelling])| {
+    let is_imported = |(name, spellings): &(&CompactString, &[ListedName])| {
         translate(name, spellings, rules, &list.datacenter) == Eligibility::Import
     };
     let (name, _) = names_for(service, &list.names, rules).into_iter().find(is_imported)?;

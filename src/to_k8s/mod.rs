@@ -18,11 +18,11 @@ mod write;
 
 pub use config::{Config, Rules};
 pub use controller::run;
-pub use lint::{shadowing_import, typos};
+pub use lint::{lint, shadowing_import};
 pub use plan::{Plan, Step, purge};
 #[cfg(any(test, fuzzing))]
 pub use resources::Declaration;
-pub use resources::{Informers, Occupant};
+pub use resources::{Informers, ServiceOwner};
 pub use survey::{DryRun, compare};
 #[cfg(any(test, fuzzing))]
 pub use translate::{Address, classify};

@@ -12,9 +12,9 @@ use tokio::{task::yield_now, time::sleep};
 
 use super::{
     config::Config,
-    deletion::{Absence, answer},
+    deletion::{DeletionAnswer, answer},
     plan::{Plan, Planner, Verdict},
-    resources::{Informers, Occupant},
+    resources::{Informers, ServiceOwner},
 };
 use crate::{
     catalog::{Catalog, HealthCache, Listed},
@@ -59,7 +59,7 @@ impl<'a> DryRun<'a> {
         for service in &services {
             let plan = self.plan_one(service);
             let stores = self.planner.informers.stores(&service.namespace);
-            let is_declared = matches!(stores.services.objects().get(service), Some(Occupant::Declared(_)));
+            let is_declared = matches!(stores.services.objects().get(service), Some(ServiceOwner::Declared(_)));
             sources.extend(plan.source().filter(|source| is_declared || is_listed(source)).cloned());
         }
         self.health.load(sources).await?;
@@ -78,10 +78,14 @@ impl<'a> DryRun<'a> {
             let answers = answer(self.catalog, self.planner.rules, &questions).await?;
             for (question, answer) in questions.into_iter().zip(answers) {
                 let foreseen = |(name, absence)| {
-                    if question.datacenter.is_none() && self.vanishing.contains(name) { Absence::Gone } else { absence }
+                    if question.datacenter.is_none() && self.vanishing.contains(name) {
+                        DeletionAnswer::Gone
+                    } else {
+                        absence
+                    }
                 };
                 let answer = question.names.iter().zip(answer).map(foreseen).collect();
-                self.planner.absences.record(question, answer);
+                self.planner.deletion_checks.record(question, answer);
             }
         }
         Ok(plans)

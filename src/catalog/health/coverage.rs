@@ -10,12 +10,12 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::store::{Coverage, Health};
 use crate::{
-    consul::{ANY_NAME, Answer, Consul, FilterHeader, Marking, Member, ServiceRef},
+    consul::{ANY_NAME, Answer, Consul, FilterHeader, ImportedInstance, Marking, ServiceRef},
     servers::Error,
 };
 
 type Nodes = BTreeSet<CompactString>;
-type Members = Answer<Box<[Member]>>;
+type Members = Answer<Box<[ImportedInstance]>>;
 
 /// What an earlier reply has shown.
 pub struct Earlier {
@@ -33,7 +33,7 @@ impl Earlier {
     }
 }
 
-fn nodes_of(members: &[Member]) -> Nodes {
+fn nodes_of(members: &[ImportedInstance]) -> Nodes {
     members.iter().map(|member| member.node.clone()).collect()
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     catalog::budget::{Cost, TokenBucket},
-    consul::{Answer, Blocking, Consul, Member, ServiceRef},
+    consul::{Answer, Blocking, Consul, ImportedInstance, ServiceRef},
     servers::Error,
     status::Diagnosis,
 };
@@ -100,7 +100,7 @@ impl Follower {
         Box::pin(self.take_in(reply)).await
     }
 
-    async fn take_in(&self, reply: Answer<Box<[Member]>>) -> Result<(u64, Cost), Error> {
+    async fn take_in(&self, reply: Answer<Box<[ImportedInstance]>>) -> Result<(u64, Cost), Error> {
         let earlier = self.cache.store().known.get(&self.service).map(Earlier::new);
         let health = assess(&self.cache.consul, &self.filter_headers, &self.service, earlier, reply).await?;
         let read = (health.index, Cost::of_reply(health.bytes));

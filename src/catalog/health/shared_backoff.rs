@@ -15,7 +15,7 @@ use super::cache::{CONCURRENT_READS, HealthCache};
 use crate::{
     backoff::Backoff,
     servers::Error,
-    status::{Condition, Diagnosis, ReadinessGate, Reason, Subject},
+    status::{Blocker, Condition, Diagnosis, Reason, Subject},
 };
 
 /// Failures that are further apart than this have nothing to do with each other.
@@ -27,7 +27,7 @@ struct State {
     backoff: Backoff,
     is_failing: bool,
     last_failure: Instant,
-    readiness: ReadinessGate,
+    readiness: Blocker,
 }
 
 /// Shared by the followers and the poller of one datacenter.
@@ -48,7 +48,7 @@ impl SharedBackoff {
         datacenter: Option<CompactString>,
         give_up: watch::Sender<Option<Diagnosis>>,
     ) -> Self {
-        let (backoff, readiness) = (Backoff::fast(), cache.status.gate());
+        let (backoff, readiness) = (Backoff::fast(), cache.status.blocker());
         let state = Mutex::new(State { backoff, is_failing: false, last_failure: Instant::now(), readiness });
         let (reads, trial) = (Semaphore::new(CONCURRENT_READS), tokio::sync::Mutex::new(()));
         Self { cache: cache.clone(), datacenter, reads, trial, state, give_up }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use compact_str::CompactString;
 
 use crate::{
-    consul::{Member, ServiceRef},
+    consul::{ImportedInstance, ServiceRef},
     status::Diagnosis,
 };
 
@@ -23,7 +23,7 @@ pub enum Coverage {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {
-    pub members: Box<[Member]>,
+    pub members: Box<[ImportedInstance]>,
     pub coverage: Coverage,
 }
 

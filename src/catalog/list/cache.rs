@@ -13,7 +13,7 @@ use crate::{
         cursor::Cursor,
         outage::Outage,
     },
-    consul::{Answer, Consul, FilterHeader, Member, ServiceList, ServiceRef, Spelling},
+    consul::{Answer, Consul, FilterHeader, ImportedInstance, ListedName, ServiceList, ServiceRef},
     servers::Error,
     status::Status,
     subscription::{Publisher, Subscription},
@@ -89,7 +89,7 @@ impl ListCache {
             .filter(|(name, spellings)| old.datacenter != fresh.datacenter || old.names.get(*name) != Some(spellings));
         let changed: Vec<_> =
             differing.chain(old.names.iter().filter(|(name, _)| !fresh.names.contains_key(*name))).collect();
-        let foreign = |spelling: &Spelling| !spelling.tags.contains(&self.own_tag);
+        let foreign = |spelling: &ListedName| !spelling.tags.contains(&self.own_tag);
         let useful = changed.iter().any(|(_, spellings)| spellings.iter().any(foreign));
         self.changes.publish(changed.into_iter().map(|(name, _)| name.clone()));
         (state.list, state.replies) = (Some(fresh), state.replies + 1);
@@ -166,7 +166,11 @@ impl ListCache {
     }
 
     /// The instances of one name. Unlike the list, this is marked as filtered only if ACLs hide some of that name.
-    pub async fn read_name(&self, datacenter: Option<&str>, name: &str) -> Result<Answer<Box<[Member]>>, Error> {
+    pub async fn read_name(
+        &self,
+        datacenter: Option<&str>,
+        name: &str,
+    ) -> Result<Answer<Box<[ImportedInstance]>>, Error> {
         let service = ServiceRef { datacenter: datacenter.map(Into::into), name: name.to_lowercase().into() };
         self.consul.members(&service, None).await
     }

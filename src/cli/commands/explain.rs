@@ -15,7 +15,7 @@ use crate::{
     display,
     object_key::ObjectKey,
     to_consul::{claim, name_service},
-    to_k8s::{Eligibility, Occupant, Plan, name_of, translate},
+    to_k8s::{Eligibility, Plan, ServiceOwner, name_of, translate},
 };
 
 struct Explainer {
@@ -33,12 +33,12 @@ pub async fn explain(
     let subject = subject.to_lowercase();
     if let Some((namespace, name)) = subject.split_once('/') {
         let key = ObjectKey::new(namespace.trim(), name.trim());
-        match imports.and_then(|imports| Some((imports, imports.occupant(&key)?))) {
-            Some((imports, Occupant::Ours(import))) => {
+        match imports.and_then(|imports| Some((imports, imports.service_owner(&key)?))) {
+            Some((imports, ServiceOwner::Ours(import))) => {
                 let name = name_of(&key.name, &import, &imports.config.rules).unwrap_or(&key.name);
                 explainer.import(name, &key, imports).await?;
             }
-            Some((imports, Occupant::Declared(_))) => explainer.declared(&key, exports, imports).await?,
+            Some((imports, ServiceOwner::Declared(_))) => explainer.declared(&key, exports, imports).await?,
             _ => explainer.service(&key, exports),
         }
     } else {
@@ -48,7 +48,7 @@ pub async fn explain(
             }
         }
         match imports.map(|imports| (imports, imports.dry_run().planner.service_for(&subject))) {
-            Some((imports, service)) if !explainer.said.synced || imports.occupant(&service).is_some() => {
+            Some((imports, service)) if !explainer.said.synced || imports.service_owner(&service).is_some() => {
                 explainer.import(&subject, &service, imports).await?;
             }
             _ if explainer.said.synced => {}
@@ -162,10 +162,11 @@ impl Explainer {
     }
 
     async fn import(&mut self, name: &str, service: &ObjectKey, imports: &ImportPreview<'_>) -> Result<(), Failure> {
-        let (rules, from, occupant) = (&imports.config.rules, &imports.list.datacenter, imports.occupant(service));
+        let (rules, from, service_owner) =
+            (&imports.config.rules, &imports.list.datacenter, imports.service_owner(service));
         let plan = self.plan_import(service, imports).await?;
         let shape = plan
-            .shape_after(occupant.as_ref())
+            .shape_after(service_owner.as_ref())
             .filter(|shape| shape.source.as_ref().is_none_or(|source| source.name == name));
         match (imports.list.names.get(name).map(|spellings| translate(name, spellings, rules, from)), shape) {
             (Some(Eligibility::Import | Eligibility::KeepOnly), Some(shape)) => {

@@ -12,7 +12,7 @@ use crate::{
     object_key::ObjectKey,
     status::Change,
     to_k8s,
-    to_k8s::{DryRun, Informers, Occupant, Plan, starts_with_digit},
+    to_k8s::{DryRun, Informers, Plan, ServiceOwner, starts_with_digit},
 };
 
 /// What `plan` knows about imports.
@@ -66,7 +66,7 @@ impl<'a> ImportPreview<'a> {
         run
     }
 
-    pub fn occupant(&self, service: &ObjectKey) -> Option<Occupant> {
+    pub fn service_owner(&self, service: &ObjectKey) -> Option<ServiceOwner> {
         self.informers.stores(&service.namespace).services.objects().get(service).cloned()
     }
 

@@ -54,13 +54,13 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     report.problems.retain(|problem| problem.subject != Subject::ConsulGrpc);
     if let Some(exports) = &exports {
         let (config, owner) = (&exports.config, exports.owner.id.as_deref());
-        report.problems.extend(to_consul::typos(config, &exports.informer.cluster.lock()));
+        report.problems.extend(to_consul::lint(config, &exports.informer.cluster.lock()));
         report.problems.extend(find_stranded(&context.catalog, &config.rules, owner).await?);
         report.problems.extend(find_old_agents(&context.catalog, &config.rules).await.ok().flatten());
         plan_exports(exports, imports.as_mut(), &mut report).await?;
     }
     if let Some(imports) = &imports {
-        report.problems.extend(to_k8s::typos(&imports.config.rules, context.catalog.list.get().as_deref()));
+        report.problems.extend(to_k8s::lint(&imports.config.rules, context.catalog.list.get().as_deref()));
         report.problems.extend(context.catalog.node_rights.missing_rule(imports.list.datacenter.remote()).await?);
         for (service, plan) in imports.plan(imports.dry_run().planner.services(&imports.list)).await? {
             report.add_import(&service, plan);

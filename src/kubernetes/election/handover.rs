@@ -25,7 +25,7 @@ pub trait Link: Send + Sync {
 }
 
 /// The `Election` owns it.
-pub struct Succession {
+pub struct Handover {
     link: Box<dyn Link>,
     readiness: Readiness,
     /// How long the leader has to be unfit before it asks for a successor.
@@ -34,7 +34,7 @@ pub struct Succession {
     last_unready: Instant,
 }
 
-impl Succession {
+impl Handover {
     pub fn new(link: Box<dyn Link>, readiness: Readiness, patience: Duration) -> Self {
         Self { link, readiness, patience, unfit_since: None, last_unready: Instant::now() }
     }

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    handover::{Link, Succession},
+    handover::{Handover, Link},
     leadership::{Leadership, Role},
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
     display,
     kubernetes::{client, client::within},
     object_key::ObjectKey,
-    status::{Condition, Readiness, ReadinessGate, Reason, Status, Subject},
+    status::{Blocker, Condition, Readiness, Reason, Status, Subject},
 };
 
 /// Parts of the Lease's duration. The holder stops writing well before another takes over, and that is soon enough
@@ -63,7 +63,7 @@ struct Observed {
 pub struct Election {
     config: LeaseConfig,
     client: Client,
-    gate: ReadinessGate,
+    blocker: Blocker,
     readiness: Readiness,
     api: Api<Lease>,
     identity: String,
@@ -74,7 +74,7 @@ pub struct Election {
     observed: Option<Observed>,
     /// Since when the Lease could have been taken.
     vacant: Option<Instant>,
-    succession: Option<Succession>,
+    handover: Option<Handover>,
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
@@ -88,10 +88,10 @@ impl Election {
         let identity = format!("{}_{:08x}", host.as_deref().unwrap_or("catalog-sync"), fastrand::u32(..));
         let api = Api::namespaced(client.clone(), &config.namespace);
         let (role, leadership) = watch::channel(Role::Undecided);
-        let (gate, readiness, (terms, held, observed, vacant, succession)) =
-            (status.gate(), status.readiness.clone(), Default::default());
+        let (blocker, readiness, (terms, held, observed, vacant, handover)) =
+            (status.blocker(), status.readiness.clone(), Default::default());
         (
-            Self { config, client, gate, readiness, api, identity, role, terms, held, observed, vacant, succession },
+            Self { config, client, blocker, readiness, api, identity, role, terms, held, observed, vacant, handover },
             Leadership(leadership),
         )
     }
@@ -99,7 +99,7 @@ impl Election {
     /// Makes it hand over when it is cut off, or its own flags stop it.
     pub fn with_link(mut self, link: impl Link + 'static) -> Self {
         let patience = self.config.duration.mul_f64(ASK_FOR_SUCCESSOR_AFTER);
-        self.succession = Some(Succession::new(Box::new(link), self.readiness.clone(), patience));
+        self.handover = Some(Handover::new(Box::new(link), self.readiness.clone(), patience));
         self
     }
 
@@ -123,14 +123,14 @@ impl Election {
 
     async fn campaign(&mut self) {
         let subject = Subject::Lease(ObjectKey::new(&self.config.namespace, &self.config.name));
-        self.gate.wait_for(format_args!("{subject} has not been read yet"));
+        self.blocker.wait_for(format_args!("{subject} has not been read yet"));
         let longest = self.config.duration.mul_f64(RENEW_AFTER);
         let mut backoff = Backoff::between(Duration::from_millis(50), longest);
         loop {
             let error = match self.round().await {
                 Ok(next) => {
                     backoff.reset();
-                    self.gate.pass();
+                    self.blocker.pass();
                     if self.held.is_some() {
                         sleep_until(next).await;
                     } else {
@@ -147,13 +147,13 @@ impl Election {
             );
             if self.lacks_rights(&error, &backoff).await {
                 let why = why.with_advice("Syncing without an election, so run one replica, or grant rights on leases");
-                self.gate.tolerate(Condition::new(subject.clone(), Reason::Degraded, why));
+                self.blocker.tolerate(Condition::new(subject.clone(), Reason::Degraded, why));
                 self.role.send_if_modified(|role| mem::replace(role, Role::Sole) != Role::Sole);
             } else if backoff.is_persistent()
                 && status != Some(StatusCode::CONFLICT)
                 && *self.role.borrow() != Role::Sole
             {
-                self.gate.fail(Condition::new(subject.clone(), Reason::Unavailable, why));
+                self.blocker.fail(Condition::new(subject.clone(), Reason::Unavailable, why));
             }
             sleep(pause).await;
         }
@@ -178,9 +178,9 @@ impl Election {
             Some(lease) => Some(lease),
             None => within(limit, self.api.get_opt(&self.config.name)).await?,
         };
-        self.succession.iter_mut().for_each(Succession::observe);
+        self.handover.iter_mut().for_each(Handover::observe);
         if let Some(lease) = &lease
-            && self.arrange_succession(lease, limit).await?
+            && self.arrange_handover(lease, limit).await?
         {
             return Ok(Instant::now());
         }
@@ -209,18 +209,18 @@ impl Election {
     }
 
     /// Offers to succeed the holder, or as the holder makes way. Returns whether it has written the Lease.
-    async fn arrange_succession(&self, lease: &Lease, limit: Duration) -> kube::Result<bool> {
-        let Some(succession) = &self.succession else { return Ok(false) };
+    async fn arrange_handover(&self, lease: &Lease, limit: Duration) -> kube::Result<bool> {
+        let Some(handover) = &self.handover else { return Ok(false) };
         let changed = match holder(lease) {
-            Some(holder) if holder == self.identity => succession.successor(lease).map(|successor| {
-                warn!("{}, so handing over to {}", succession.cause(), display::printable(&successor));
+            Some(holder) if holder == self.identity => handover.successor(lease).map(|successor| {
+                warn!("{}, so handing over to {}", handover.cause(), display::printable(&successor));
                 self.role.send_replace(Role::Standby { holder: successor });
                 let mut released = lease.clone();
                 released.spec.get_or_insert_default().holder_identity = None;
-                succession.annotate(&mut released, false);
+                handover.annotate(&mut released, false);
                 released
             }),
-            Some(_) => succession.volunteer(lease, &self.identity).await,
+            Some(_) => handover.volunteer(lease, &self.identity).await,
             None => None,
         };
         let Some(changed) = changed else { return Ok(false) };
@@ -266,7 +266,7 @@ impl Election {
         let mut lease = lease.unwrap_or_default();
         let (now, ours) = (Some(MicroTime(Timestamp::now())), holder(&lease) == Some(&self.identity));
         lease.metadata.name = Some(self.config.name.clone());
-        self.succession.iter().for_each(|succession| succession.annotate(&mut lease, ours));
+        self.handover.iter().for_each(|handover| handover.annotate(&mut lease, ours));
         let spec = lease.spec.get_or_insert_default();
         if !ours {
             spec.acquire_time.clone_from(&now);

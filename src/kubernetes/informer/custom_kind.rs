@@ -57,15 +57,15 @@ impl CustomKind {
 
 /// A kind that is absent has no objects. Never ends.
 pub async fn follow_custom<K: DeserializeOwned, T>(reflector: &Reflector, kind: CustomKind, sink: &Sink<'_, K, T>) {
-    let (mut relist, mut gate) = (reflector.relist.subscribe(), reflector.status.gate());
+    let (mut relist, mut blocker) = (reflector.relist.subscribe(), reflector.status.blocker());
     let (mut backoff, mut is_known_absent) = (Backoff::fast(), false);
-    gate.wait_for(format_args!("Kubernetes: {} have not been looked for yet", kind.plural));
+    blocker.wait_for(format_args!("Kubernetes: {} have not been looked for yet", kind.plural));
     loop {
         // A relist has made the store wait for a list, also of a kind that has none.
         is_known_absent &= !relist.borrow_and_update().has_changed();
         match client::within(client::CALL_LIMIT, kind.discover(&reflector.client)).await {
             Ok(Some(api_version)) => {
-                gate.pass();
+                blocker.pass();
                 is_known_absent = false;
                 let collection = Collection::custom(&reflector.client, &api_version, kind.plural);
                 reflector.follow_collection(collection, &None, IfForbidden::ReportUntilGone, sink).await;
@@ -73,7 +73,7 @@ pub async fn follow_custom<K: DeserializeOwned, T>(reflector: &Reflector, kind: 
                 sleep(backoff.fail()).await;
             }
             Ok(None) => {
-                gate.pass();
+                blocker.pass();
                 backoff.reset();
                 if !is_known_absent {
                     (sink.deliver)(&None, Update::Listed { objects: BTreeMap::new(), except: [].into() });
@@ -85,7 +85,7 @@ pub async fn follow_custom<K: DeserializeOwned, T>(reflector: &Reflector, kind: 
                 if backoff.is_persistent() {
                     let why = client::diagnose(&error).about(format_args!("{} can't be discovered", kind.group));
                     (sink.deliver)(&None, Update::Lost(why.clone()));
-                    gate.tolerate(Condition::new(Subject::Kubernetes, Reason::Unavailable, why));
+                    blocker.tolerate(Condition::new(Subject::Kubernetes, Reason::Unavailable, why));
                     is_known_absent = false;
                 }
                 sleep(pause).await;

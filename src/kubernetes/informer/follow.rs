@@ -24,7 +24,7 @@ use crate::{
     backoff::Backoff,
     kubernetes::{client, identity::ClusterIdentity},
     object_key::ObjectKey,
-    status::ReadinessGate,
+    status::Blocker,
 };
 
 /// A watch that has lasted this long works. One that ends sooner counts as a failure.
@@ -58,7 +58,7 @@ pub struct Attempts<T> {
     pub watch_backoff: Backoff,
     /// The store has been told that its watch is lost.
     pub is_lost: bool,
-    pub gate: ReadinessGate,
+    pub blocker: Blocker,
 }
 
 impl<'a, K: DeserializeOwned, T> Follower<'a, K, T> {
@@ -96,7 +96,7 @@ impl<'a, K: DeserializeOwned, T> Follower<'a, K, T> {
             self.deliver_list(objects, Some(version), started);
             attempts.list_backoff.reset();
             attempts.is_lost = false;
-            attempts.gate.pass();
+            attempts.blocker.pass();
         }
         tokio::select! {
             outcome = self.watch(attempts) => outcome,
@@ -145,7 +145,7 @@ impl<'a, K: DeserializeOwned, T> Follower<'a, K, T> {
                 ))));
             }
             attempts.watch_backoff.reset();
-            attempts.gate.pass();
+            attempts.blocker.pass();
             if mem::take(&mut attempts.is_lost) {
                 (self.sink.deliver)(self.scope, Update::Resumed);
             }

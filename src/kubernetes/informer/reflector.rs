@@ -102,9 +102,9 @@ impl Reflector {
             list_backoff: Backoff::fast(),
             watch_backoff: Backoff::fast(),
             is_lost: false,
-            gate: self.status.gate(),
+            blocker: self.status.blocker(),
         };
-        attempts.gate.wait_for(format_args!("Kubernetes: {what} have not been listed yet"));
+        attempts.blocker.wait_for(format_args!("Kubernetes: {what} have not been listed yet"));
         loop {
             let outcome = tokio::select! {
                 biased;
@@ -119,7 +119,7 @@ impl Reflector {
             let status = client::status(&error);
             let is_gone = if_forbidden == IfForbidden::ReportUntilGone && status == Some(StatusCode::NOT_FOUND);
             if is_gone || if_forbidden == IfForbidden::GiveUp && client::is_denial(&self.client, status).await {
-                return attempts.gate.pass();
+                return attempts.blocker.pass();
             }
             let backoff = if follower.is_watching() { &mut attempts.watch_backoff } else { &mut attempts.list_backoff };
             let (pause, forbidden) = (client::pause_after(&error, backoff), status == Some(StatusCode::FORBIDDEN));
@@ -139,9 +139,9 @@ impl Reflector {
                 (sink.deliver)(scope, Update::Lost(why.clone()));
                 let condition = Condition::new(Subject::Kubernetes, Reason::Unavailable, why);
                 if forbidden && if_forbidden == IfForbidden::Report || if_forbidden == IfForbidden::ReportUntilGone {
-                    attempts.gate.tolerate(condition);
+                    attempts.blocker.tolerate(condition);
                 } else if is_outage {
-                    attempts.gate.fail(condition);
+                    attempts.blocker.fail(condition);
                 }
             }
             sleep(pause).await;

@@ -14,7 +14,7 @@ use crate::{
     backoff::Backoff,
     catalog::{NodeCache, Shard},
     servers::Error,
-    status::{Condition, Diagnosis, ReadinessGate, Reason, Reporter, Status, Subject},
+    status::{Blocker, Condition, Diagnosis, Reason, Reporter, Status, Subject},
     to_consul::{
         apply::{StepResult, Writer},
         config::Rules,
@@ -41,7 +41,7 @@ pub struct NodeKeeper<'a> {
     /// Until a node changes, the claim needs no second look.
     claim_holds: bool,
     claim_backoff: Backoff,
-    claim_gate: ReadinessGate,
+    claim_blocker: Blocker,
     /// Writes of the record of ports that have failed in a row.
     record_failures: u32,
     record_refusal: Reporter,
@@ -57,7 +57,7 @@ impl<'a> NodeKeeper<'a> {
             nodes,
             claim_holds: false,
             claim_backoff: Backoff::slow(),
-            claim_gate: status.gate(),
+            claim_blocker: status.blocker(),
             record_failures: 0,
             record_refusal: status.conditions.reporter(),
             needs_tidying: true,
@@ -87,12 +87,12 @@ impl<'a> NodeKeeper<'a> {
             Ok(None) => {
                 self.claim_holds = true;
                 self.claim_backoff.reset();
-                self.claim_gate.pass();
+                self.claim_blocker.pass();
                 Permission::Granted
             }
             Ok(Some(step)) => Permission::Unclaimed(step.into()),
             Err(foreign) => {
-                self.claim_gate.fail(*foreign);
+                self.claim_blocker.fail(*foreign);
                 Permission::Denied
             }
         }
@@ -109,7 +109,11 @@ impl<'a> NodeKeeper<'a> {
         let Some(why) = write_base(step, writer, outdated).await? else { return Ok(()) };
         let pause = self.claim_backoff.fail();
         if self.claim_backoff.is_persistent() {
-            self.claim_gate.fail(Condition::new(Subject::ConsulNode(self.rules.node.0.clone()), Reason::Refused, why));
+            self.claim_blocker.fail(Condition::new(
+                Subject::ConsulNode(self.rules.node.0.clone()),
+                Reason::Refused,
+                why,
+            ));
             stop.run_until_cancelled(sleep(pause)).await;
         }
         Ok(())

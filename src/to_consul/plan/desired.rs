@@ -16,7 +16,7 @@ use crate::{
     to_consul::{
         node::{PodPort, last_port, writes_ports},
         select::name_service,
-        translate::{Candidate, Incumbents, instance_id, translate},
+        translate::{Candidate, Existing, instance_id, translate},
     },
 };
 
@@ -55,7 +55,7 @@ impl<'a> Desired<'a> {
         }
         let keys = inputs.index.services_of(name);
         let instances = stored.values().flatten().map(|(_, instance): &(_, &'a Arc<Instance>)| &***instance).collect();
-        let incumbents = Incumbents {
+        let existing = Existing {
             instances,
             is_shared: keys.len() > 1,
             last_port: if stored.is_empty() { last_port(name, inputs.nodes, inputs.rules) } else { None },
@@ -76,7 +76,7 @@ impl<'a> Desired<'a> {
         };
         for key in keys {
             let view = View::new(inputs.cluster).with_only(only_pods);
-            if !desired.add(name, key, &view, &incumbents) {
+            if !desired.add(name, key, &view, &existing) {
                 desired.unsure.insert(&key.namespace);
                 desired.is_of_pods = false;
             }
@@ -86,11 +86,11 @@ impl<'a> Desired<'a> {
     }
 
     /// Returns whether all of the Service's instances can be told.
-    fn add(&mut self, name: &ServiceName, key: &'a ObjectKey, view: &View<'a>, incumbents: &Incumbents<'a>) -> bool {
+    fn add(&mut self, name: &ServiceName, key: &'a ObjectKey, view: &View<'a>, existing: &Existing<'a>) -> bool {
         let (Some(service), rules) = (view.service(key), self.inputs.rules) else { return false };
         let exports = name_service(key, service, rules).exports;
         let Some(export) = exports.iter().find(|export| export.name == *name) else { return false };
-        let (candidates, findings) = translate(key, service, export, view, incumbents, rules);
+        let (candidates, findings) = translate(key, service, export, view, existing, rules);
         // A pod that Consul holds shows that no Ingress stood in front of it when that was last known.
         let is_stored = |candidate: &Candidate| self.stored.contains_key(candidate.instance.id.as_str());
         if !view.is_reliable(|| candidates.iter().any(is_stored)) {

@@ -9,6 +9,6 @@ mod refusals;
 mod step;
 
 pub use inputs::Inputs;
-pub use name::{Plan, conditions_of, placed, plan, plan_pods};
+pub use name::{Plan, conditions_of, plan, plan_pods, registration};
 pub use refusals::Refusals;
-pub use step::{Placed, Step};
+pub use step::{Registration, Step};

@@ -8,7 +8,7 @@ use super::{
     desired::Desired,
     inputs::Inputs,
     readiness,
-    step::{Placed, Step},
+    step::{Registration, Step},
 };
 use crate::{
     catalog::{NodeStore, Shard},
@@ -34,7 +34,7 @@ pub struct Plan {
     /// For the `PortMemory`.
     pub pod_port: Option<PodPort>,
     /// Everything that the name should hold, whether it does or not.
-    pub wanted: Vec<Placed>,
+    pub wanted: Vec<Registration>,
     pub services: Vec<Subject>,
     pub conditions: Vec<Condition>,
     pub hints: Vec<String>,
@@ -75,18 +75,18 @@ fn readiness_checks<'a>(nodes: &'a NodeStore, shard: Shard, instance: &Instance)
     nodes.checks(shard, &instance.key()).iter().filter(|check| readiness::namespace_of(check, instance).is_some())
 }
 
-pub fn placed(nodes: &NodeStore, shard: Shard, instance: &Arc<Instance>, check: Option<&Check>) -> Placed {
+pub fn registration(nodes: &NodeStore, shard: Shard, instance: &Arc<Instance>, check: Option<&Check>) -> Registration {
     let same_id = check.and_then(|check| {
         nodes.checks(shard, &instance.key()).iter().find(|old| old.id.eq_ignore_ascii_case(&check.id))
     });
-    Placed {
+    Registration {
         shard,
         instance: instance.clone(),
         check: same_id.or_else(|| readiness_checks(nodes, shard, instance).next()).cloned(),
     }
 }
 
-fn removal(stored: Placed, grounds: Grounds) -> Option<Step> {
+fn removal(stored: Registration, grounds: Grounds) -> Option<Step> {
     guard(stored, grounds).removal().map(Step::remove)
 }
 
@@ -118,12 +118,12 @@ fn plan_on(home: Shard, name: &ServiceName, only_pods: Option<&BTreeSet<CompactS
     for candidate in candidates {
         let check =
             candidate.ready.map(|ready| readiness::check(&candidate.service.namespace, &candidate.instance, ready));
-        let wanted = Placed { shard: home, instance: Arc::new(candidate.instance), check };
+        let wanted = Registration { shard: home, instance: Arc::new(candidate.instance), check };
         plan.wanted.push(wanted.clone());
         let mut copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
         copies.retain(|(shard, _)| *shard != home);
         let at_home = nodes.instance(home, &wanted.instance.key());
-        match at_home.map(|instance| placed(nodes, home, instance, wanted.check.as_ref())) {
+        match at_home.map(|instance| registration(nodes, home, instance, wanted.check.as_ref())) {
             Some(foreign) if !foreign.instance.has_tag(tag) => {
                 taken.get_or_insert(foreign.instance);
                 continue;
@@ -146,21 +146,21 @@ fn plan_on(home: Shard, name: &ServiceName, only_pods: Option<&BTreeSet<CompactS
             }
             None => plan.steps.extend(match copies.pop() {
                 Some((shard, instance)) => {
-                    let old = guard(placed(nodes, shard, instance, wanted.check.as_ref()), Grounds::Replaced);
+                    let old = guard(registration(nodes, shard, instance, wanted.check.as_ref()), Grounds::Replaced);
                     old.removal().map(|old| Step::relocate(old, wanted))
                 }
                 None => Some(Step::create(wanted)),
             }),
         }
         for (shard, copy) in copies {
-            plan.steps.extend(removal(placed(nodes, shard, copy, None), Grounds::Replaced));
+            plan.steps.extend(removal(registration(nodes, shard, copy, None), Grounds::Replaced));
         }
     }
 
     let mut orphans: Vec<_> = stored.into_values().flatten().collect();
     orphans.sort_by_key(|(shard, instance)| (*shard, &instance.id));
     for (shard, orphan) in orphans {
-        let step = removal(placed(nodes, shard, orphan, None), desired.orphaned(shard, orphan));
+        let step = removal(registration(nodes, shard, orphan, None), desired.orphaned(shard, orphan));
         desired.is_of_pods &= step.is_some();
         plan.steps.extend(step);
     }
@@ -180,10 +180,10 @@ fn plan_on(home: Shard, name: &ServiceName, only_pods: Option<&BTreeSet<CompactS
 
 /// A plan can span transactions, and the name must have a passing instance between any two if it has one before
 /// and after. Within that, changes of health go first.
-fn order(steps: &mut [Step], wanted: &[Placed]) {
+fn order(steps: &mut [Step], wanted: &[Registration]) {
     let arrives = |step: &&Step| step.arrives() && step.subject.is_passing();
     let some_stay_passing =
-        wanted.iter().filter(|placed| placed.is_passing()).count() > steps.iter().filter(arrives).count();
+        wanted.iter().filter(|registration| registration.is_passing()).count() > steps.iter().filter(arrives).count();
     steps.sort_by_key(|step| match (step.action, step.subject.is_passing()) {
         (Action::Remove, _) => 4,
         (_, true) if step.flips_health() => 0,

@@ -14,13 +14,13 @@ use crate::{
 
 /// An instance where it is or should be, with its readiness check.
 #[derive(Clone, Debug)]
-pub struct Placed {
+pub struct Registration {
     pub shard: Shard,
     pub instance: Arc<Instance>,
     pub check: Option<Check>,
 }
 
-impl Placed {
+impl Registration {
     pub fn is_passing(&self) -> bool {
         self.check.as_ref().is_none_or(Check::is_passing)
     }
@@ -55,27 +55,27 @@ impl Placed {
 pub struct Step {
     pub action: Action,
     /// What will be there. For a removal, what goes.
-    pub subject: Placed,
-    pub before: Option<Box<Placed>>,
+    pub subject: Registration,
+    pub before: Option<Box<Registration>>,
     pub ops: Vec<Op>,
 }
 
 impl Step {
-    pub fn create(wanted: Placed) -> Self {
+    pub fn create(wanted: Registration) -> Self {
         let check = wanted.check.clone().map(|check| Write::PutCheck(wanted.instance.clone(), check, readiness::TYPE));
         let writes = [Write::PutInstance(wanted.instance.clone())].into_iter().chain(check);
         let ops = writes.map(|write| Op { shard: wanted.shard, write }).collect();
         Self { action: Action::Create, subject: wanted, before: None, ops }
     }
 
-    pub fn remove(stored: Removal<Placed>) -> Self {
+    pub fn remove(stored: Removal<Registration>) -> Self {
         let stored = stored.into_inner();
         let ops = vec![Op { shard: stored.shard, write: Write::DeleteInstance(stored.instance.clone()) }];
         Self { action: Action::Remove, subject: stored, before: None, ops }
     }
 
     /// In one transaction, so that the instance is never missing and never there twice.
-    pub fn relocate(stored: Removal<Placed>, wanted: Placed) -> Self {
+    pub fn relocate(stored: Removal<Registration>, wanted: Registration) -> Self {
         let mut step = Self::create(wanted);
         let removal = Self::remove(stored);
         step.ops.extend(removal.ops);
@@ -83,7 +83,7 @@ impl Step {
     }
 
     /// Writes only what differs, if anything does. `obsolete` are readiness checks under other IDs.
-    pub fn update(stored: Placed, wanted: Placed, obsolete: Vec<Check>) -> Option<Self> {
+    pub fn update(stored: Registration, wanted: Registration, obsolete: Vec<Check>) -> Option<Self> {
         let mut writes = Vec::new();
         if !stored.instance.same_content(&wanted.instance) {
             writes.push(Write::PutInstance(Arc::new(Instance {
@@ -130,7 +130,7 @@ impl Step {
     pub fn health_alone(&self) -> Option<Self> {
         let stored = self.before.as_deref()?;
         let check = Check { id: stored.check.as_ref()?.id.clone(), ..self.subject.check.clone()? };
-        Self::update(stored.clone(), Placed { check: Some(check), ..stored.clone() }, Vec::new())
+        Self::update(stored.clone(), Registration { check: Some(check), ..stored.clone() }, Vec::new())
     }
 
     /// Whether the default among the same `Ports` changes. Consul would take that for no change.

@@ -31,7 +31,7 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
             Ok(fronts) if fronts.is_empty() => continue,
             Ok(fronts) => return Some(with_health(fronts, search)),
             // A new Service waits for the list, so that its pods are not exported for a moment.
-            Err(Doubt::Listing) if search.incumbents.instances.is_empty() => return Some(stored_pods(search)),
+            Err(Doubt::Listing) if search.existing.instances.is_empty() => return Some(stored_pods(search)),
             Err(Doubt::Listing) => return as_before(stored_fronts(search), search),
             Err(doubt) => {
                 if let Doubt::Object(what, why) = doubt {
@@ -129,7 +129,7 @@ fn stored_fronts<'a>(search: &Search<'a, '_>) -> Vec<Front<'a>> {
         let route = instance.meta.pairs().remove(ROUTE_META)?.into_string();
         Some(Front { address: &instance.address, port: instance.port, route })
     };
-    search.incumbents.instances.iter().filter_map(front).collect()
+    search.existing.instances.iter().filter_map(front).collect()
 }
 
 fn stored_port(search: &Search) -> Option<i64> {
@@ -139,14 +139,14 @@ fn stored_port(search: &Search) -> Option<i64> {
 /// Routes can't be read: keep the registered addresses and update their health. If Services share the name, the route
 /// may be another's, so only update pods.
 fn as_before<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
-    let is_shared = search.incumbents.is_shared;
+    let is_shared = search.existing.is_shared;
     (!fronts.is_empty()).then(|| if is_shared { stored_pods(search) } else { with_health(fronts, search) })
 }
 
 /// Nothing is added, and nothing is removed.
 fn stored_pods<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     let mut pods = pods::targets(search);
-    pods.retain(|pod| search.incumbents.instances.iter().any(|instance| instance.address == pod.address));
+    pods.retain(|pod| search.existing.instances.iter().any(|instance| instance.address == pod.address));
     search.findings.incomplete = true;
     pods
 }

@@ -8,7 +8,7 @@ use crate::{
         config::Rules,
         node::PodPort,
         select::annotations::Annotations,
-        translate::{Incumbents, PortRule, Ports},
+        translate::{Existing, PortRule, Ports},
     },
 };
 
@@ -45,7 +45,7 @@ pub struct Search<'a, 'v> {
     pub annotations: Annotations<'a>,
     pub view: &'v View<'a>,
     pub rules: &'a Rules,
-    pub incumbents: &'v Incumbents<'a>,
+    pub existing: &'v Existing<'a>,
     pub ports: PortRule<'a>,
     /// For the name of one port. Only an Ingress or a route that leads to it counts.
     pub only_port: Option<&'a ServicePort>,

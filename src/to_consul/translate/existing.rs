@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use crate::{consul::Instance, to_consul::sources::Target};
 
 /// Our instances under one name, as they were written by us or by consul-k8s.
-pub struct Incumbents<'a> {
+pub struct Existing<'a> {
     pub instances: Vec<&'a Instance>,
     /// Several Services have the name, so an instance need not be from the one at hand.
     pub is_shared: bool,
@@ -16,7 +16,7 @@ pub struct Incumbents<'a> {
     pub have_ports: bool,
 }
 
-impl Incumbents<'_> {
+impl Existing<'_> {
     /// The name and the number of the slice's first port, if the Service's pods are on that and not on its own first.
     pub fn port_to_keep(&self, targets: &[Target]) -> Option<(CompactString, i64)> {
         let mut differing =

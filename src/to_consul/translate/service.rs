@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use compact_str::{CompactString, ToCompactString, format_compact};
 
 use super::{
-    existing::Incumbents,
+    existing::Existing,
     meta::{NAMESPACE_META, POD_NAME_META, ROUTE_META},
     ports::PortRule,
 };
@@ -50,7 +50,7 @@ pub fn translate<'a>(
     service: &'a Service,
     export: &Export,
     view: &View<'a>,
-    incumbents: &Incumbents<'a>,
+    existing: &Existing<'a>,
     rules: &'a Rules,
 ) -> (Vec<Candidate<'a>>, Findings) {
     let (Ok(spec), Some(source)) = (&service.spec, export.source) else {
@@ -63,12 +63,12 @@ pub fn translate<'a>(
         choice: only_port
             .map_or_else(|| port_choice(annotations, spec, &mut mistakes), |port| PortChoice::Named(&port.name)),
         kept: None,
-        multiport: incumbents.have_ports,
+        multiport: existing.have_ports,
     };
     let mut search =
-        Search { key, spec, annotations, view, rules, incumbents, ports, only_port, findings: Findings::default() };
+        Search { key, spec, annotations, view, rules, existing, ports, only_port, findings: Findings::default() };
     let mut targets = find(source, &mut search);
-    if let Some((name, number)) = incumbents.port_to_keep(&targets) {
+    if let Some((name, number)) = existing.port_to_keep(&targets) {
         search.ports.kept = spec.ports.iter().map(|port| port.name.as_str()).find(|port| *port == name);
         if search.ports.kept.is_some() {
             search.findings = Findings::default();
@@ -130,7 +130,7 @@ fn find<'a>(source: Source, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
 
 fn pod_port(targets: &[Target], search: &Search) -> Option<PodPort> {
     let [first, _, ..] = &*search.spec.ports else { return None };
-    if !search.findings.are_pods || search.ports.choice != PortChoice::First || search.incumbents.is_shared {
+    if !search.findings.are_pods || search.ports.choice != PortChoice::First || search.existing.is_shared {
         return None;
     }
     if !targets.is_empty() {
@@ -139,7 +139,7 @@ fn pod_port(targets: &[Target], search: &Search) -> Option<PodPort> {
     if search.findings.incomplete {
         return None;
     }
-    let last = search.incumbents.instances.first()?.port;
+    let last = search.existing.instances.first()?.port;
     let is_first = matches!(first.target, TargetPort::Number(number) if i64::from(number) == last);
     (!is_first).then_some(PodPort::Last(last))
 }

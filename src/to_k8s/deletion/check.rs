@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use crate::{
     catalog::Datacenter,
-    consul::Spelling,
+    consul::ListedName,
     display,
     reconcile::Evidence,
     status::{Diagnosis, Reason},
@@ -18,7 +18,7 @@ const CHART_DEFAULT_DATACENTER: &str = "dc1";
 
 /// Why a name is missing, from the surest reason to remove its import to the surest not to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Absence {
+pub enum DeletionAnswer {
     Gone,
     Hidden,
     /// The token may no longer read this node, and Consul doesn't say which services that hides.
@@ -31,7 +31,7 @@ pub enum Absence {
     Listed,
 }
 
-impl Absence {
+impl DeletionAnswer {
     pub fn evidence(&self) -> Evidence {
         match self {
             Self::Gone => Evidence::Gone,
@@ -81,7 +81,7 @@ impl Absence {
 
 /// Whether the names that would keep an import are gone from its datacenter.
 #[derive(Debug, PartialEq)]
-pub struct Question {
+pub struct DeletionCheck {
     pub service: CompactString,
     import: Import,
     /// `None` is the servers' own.
@@ -91,15 +91,15 @@ pub struct Question {
 
 /// By the Service that is called after the names. Whoever plans owns it.
 #[derive(Default)]
-pub struct Absences {
-    answered: HashMap<CompactString, (Import, Vec<Absence>)>,
+pub struct DeletionChecks {
+    answered: HashMap<CompactString, (Import, Vec<DeletionAnswer>)>,
     /// ACL rules mind case, so a name that Consul spelt with capitals has to be asked about in that spelling.
     spellings: HashMap<CompactString, Vec<CompactString>>,
     /// Those whose name has been in a list that stands in for an unknown datacenter's.
     from_stand_in: HashSet<CompactString>,
 }
 
-impl Absences {
+impl DeletionChecks {
     /// One for each name, or `None` until that has been asked.
     pub fn of(
         &self,
@@ -107,16 +107,19 @@ impl Absences {
         import: &Import,
         source: Option<&str>,
         listed: &Datacenter,
-    ) -> Option<Vec<Absence>> {
+    ) -> Option<Vec<DeletionAnswer>> {
         if let Datacenter::InsteadOf(wanted) = listed {
             // consul-k8s and 0.1.0 name no datacenter in a target, so theirs may be from the one that is missing.
             let may_be_from_there = wanted != CHART_DEFAULT_DATACENTER && !self.from_stand_in.contains(service);
             if source.map_or(may_be_from_there, |source| source == wanted) {
-                return Some(vec![Absence::OutOfReach(wanted.clone())]);
+                return Some(vec![DeletionAnswer::OutOfReach(wanted.clone())]);
             }
         }
         // An answer holds only for the version of the import that it was about.
-        self.answered.get(service).filter(|(about, _)| about == import).map(|(_, absences)| absences.clone())
+        self.answered
+            .get(service)
+            .filter(|(about, _)| about == import)
+            .map(|(_, deletion_checks)| deletion_checks.clone())
     }
 
     pub fn question(
@@ -125,12 +128,17 @@ impl Absences {
         import: &Import,
         datacenter: Option<&str>,
         names: Vec<CompactString>,
-    ) -> Question {
+    ) -> DeletionCheck {
         let names = self.spellings.get(service).cloned().unwrap_or(names);
-        Question { service: service.into(), import: import.clone(), datacenter: datacenter.map(str::to_owned), names }
+        DeletionCheck {
+            service: service.into(),
+            import: import.clone(),
+            datacenter: datacenter.map(str::to_owned),
+            names,
+        }
     }
 
-    pub fn record(&mut self, question: Question, answer: Vec<Absence>) {
+    pub fn record(&mut self, question: DeletionCheck, answer: Vec<DeletionAnswer>) {
         self.answered.insert(question.service, (question.import, answer));
     }
 
@@ -140,7 +148,7 @@ impl Absences {
     }
 
     /// To be called before each plan. `listed` is the Service's name in the list, if it is there.
-    pub fn observe(&mut self, service: &str, listed: Option<&Vec<Spelling>>, from: &Datacenter, is_imported: bool) {
+    pub fn observe(&mut self, service: &str, listed: Option<&Vec<ListedName>>, from: &Datacenter, is_imported: bool) {
         if listed.is_none() && is_imported {
             return;
         }

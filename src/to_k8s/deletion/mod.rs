@@ -3,5 +3,5 @@
 mod check;
 mod confirm;
 
-pub use check::{Absence, Absences, Question};
+pub use check::{DeletionAnswer, DeletionCheck, DeletionChecks};
 pub use confirm::answer;

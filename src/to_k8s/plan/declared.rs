@@ -22,7 +22,7 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
     let (Inputs { service, rules, .. }, uid) = (inputs, declaration.uid.clone());
     let subject = Subject::Declared(service.clone(), uid.clone());
     if !rules.into_namespaces.admits(&service.namespace) {
-        let is_served_by_another = inputs.held().any(|slice| !slice.is_written_by(&rules.namespace));
+        let is_served_by_another = inputs.stored_slices().any(|slice| !slice.is_written_by(&rules.namespace));
         if !is_served_by_another && !rules.export_namespaces.admits(&service.namespace) {
             plan.report(&subject, Reason::Invalid, marks::import_not_allowed(&service.namespace));
         }

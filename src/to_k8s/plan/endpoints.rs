@@ -46,7 +46,7 @@ pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inpu
     };
     if is_alias {
         plan.steps.extend(on_service);
-        return plan.remove_slices(inputs.held(), || Grounds::Replaced);
+        return plan.remove_slices(inputs.stored_slices(), || Grounds::Replaced);
     }
 
     let uid = import.map(|import| import.uid.as_str().into()).unwrap_or_default();

@@ -16,7 +16,7 @@ use crate::{
     reconcile::Grounds,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        resources::{Import, Occupant, Shape},
+        resources::{Import, ServiceOwner, Shape},
         translate::{
             Eligibility, datacenter_of, invalid_name, name_of, names_for, starts_with_digit, target, translate,
         },
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
-    let (Inputs { service, list, rules, .. }, import) = (inputs, inputs.occupant().and_then(Occupant::import));
+    let (Inputs { service, list, rules, .. }, import) = (inputs, inputs.service_owner().and_then(ServiceOwner::import));
     if import.is_some_and(|import| import.terminating) {
         return;
     }
@@ -34,7 +34,7 @@ pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
         let is_incumbent = incumbent == Some(name);
         match translate(name, spellings, rules, &list.datacenter) {
             Eligibility::Import | Eligibility::KeepOnly if is_incumbent => winner = Some(name),
-            Eligibility::Import if inputs.occupant().is_none() && winner.is_none() => winner = Some(name),
+            Eligibility::Import if inputs.service_owner().is_none() && winner.is_none() => winner = Some(name),
             Eligibility::Import => losers.push(name),
             Eligibility::Invalid(why) => {
                 plan.report(&subject(name), Reason::Invalid, why);
@@ -63,12 +63,14 @@ fn subject(name: &str) -> Subject {
 
 fn report_loser(name: &str, holder: Option<&str>, inputs: Inputs, plan: &mut Plan) {
     let service = inputs.service;
-    let why = match (inputs.occupant(), holder) {
+    let why = match (inputs.service_owner(), holder) {
         // The name leads to that very service, on its owner's terms.
-        (Some(Occupant::Declared(declared)), _) if declared.request.as_ref().is_ok_and(|asked| asked.name == name) => {
+        (Some(ServiceOwner::Declared(declared)), _)
+            if declared.request.as_ref().is_ok_and(|asked| asked.name == name) =>
+        {
             return;
         }
-        (Some(Occupant::Ours(_)) | None, Some(holder)) => {
+        (Some(ServiceOwner::Ours(_)) | None, Some(holder)) => {
             let holder = display::excerpt(holder, 255);
             Diagnosis::new(format!("it is not imported, since Service {service} is the import of {holder}"))
                 .with_fix("rename one of them, or declare an import under another name")
@@ -107,11 +109,11 @@ fn plan_alias(import: &Import, mut alias: Shape, inputs: Inputs, plan: &mut Plan
         plan.verdict = Verdict::Unsynced;
         return;
     }
-    if !inputs.knows_slices() || inputs.held().next().is_some() {
+    if !inputs.knows_slices() || inputs.stored_slices().next().is_some() {
         alias.source.clone_from(&import.shape.source);
     }
     if import.shape != alias {
         plan.steps.push(Step::Reshape(import.clone(), alias));
     }
-    plan.remove_slices(inputs.held(), || Grounds::Replaced);
+    plan.remove_slices(inputs.stored_slices(), || Grounds::Replaced);
 }

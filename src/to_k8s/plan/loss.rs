@@ -3,7 +3,7 @@
 use super::model::{Inputs, Plan, Verdict};
 use crate::{
     catalog::Health,
-    consul::{Member, ServiceRef},
+    consul::{ImportedInstance, ServiceRef},
     reconcile::Loss,
     to_k8s::{resources::Slice, translate::parse_ip},
 };
@@ -14,14 +14,15 @@ const OUT_OF_RANGE: &str = "-import-allow-cidr or -import-deny-cidr leaves out a
 /// Returns whether the endpoints have to stay as they are. `health` is `None` until it has been read.
 pub fn keeps_endpoints(source: &ServiceRef, health: Option<&Health>, inputs: Inputs, plan: &mut Plan) -> bool {
     let Inputs { list, rules, .. } = inputs;
-    let mut endpoints = inputs.held().flat_map(Slice::endpoints).peekable();
+    let mut endpoints = inputs.stored_slices().flat_map(Slice::endpoints).peekable();
     if endpoints.peek().is_none()
         || !inputs.knows_slices()
         || health.is_none() && inputs.health.failure(source).is_some()
     {
         return false;
     }
-    let is_in_range = |member: &Member| parse_ip(&member.address).is_some_and(|ip| rules.ranges.check(ip).is_ok());
+    let is_in_range =
+        |member: &ImportedInstance| parse_ip(&member.address).is_some_and(|ip| rules.ranges.check(ip).is_ok());
     if endpoints.all(|(endpoint, _)| rules.ranges.check(endpoint.ip).is_err()) {
         return match health {
             Some(health) if health.members.iter().any(is_in_range) => false,
@@ -46,5 +47,6 @@ pub fn keeps_endpoints(source: &ServiceRef, health: Option<&Health>, inputs: Inp
 
 /// For a declared import that the flags rule out. Returns whether its slices have to stay.
 pub fn keeps_slices(cause: &str, inputs: Inputs, plan: &mut Plan) -> bool {
-    inputs.held().any(|slice| slice.is_written_by(&inputs.rules.namespace)) && plan.lose(Loss::Certain, cause, inputs)
+    inputs.stored_slices().any(|slice| slice.is_written_by(&inputs.rules.namespace))
+        && plan.lose(Loss::Certain, cause, inputs)
 }

@@ -15,3 +15,5 @@ pub use model::{Dependency, Plan, Refusals, Verdict};
 pub use planner::Planner;
 pub use service::purge;
 pub use step::Step;
+#[cfg(test)]
+pub use {model::Inputs, service::plan};

@@ -14,8 +14,8 @@ use crate::{
     status::{Condition, Diagnosis, Reason, Subject},
     to_k8s::{
         config::Rules,
-        deletion::{Absences, Question},
-        resources::{Occupant, Shape, Slice},
+        deletion::{DeletionCheck, DeletionChecks},
+        resources::{ServiceOwner, Shape, Slice},
         translate::Endpoint,
     },
 };
@@ -23,11 +23,11 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub service: &'a ObjectKey,
-    pub services: &'a Store<Occupant>,
+    pub services: &'a Store<ServiceOwner>,
     pub slices: &'a Store<Slice>,
     pub list: &'a Listed,
     pub health: &'a HealthStore,
-    pub absences: &'a Absences,
+    pub deletion_checks: &'a DeletionChecks,
     pub refusals: &'a Refusals,
     pub rules: &'a Rules,
     /// Whether `-removal-limit` lets this import go.
@@ -67,7 +67,7 @@ pub enum Verdict {
     #[default]
     Done,
     /// The import is to be planned again once this is answered.
-    Ask(Box<Question>),
+    Ask(Box<DeletionCheck>),
     /// Two of Consul's replies disagree, and one is about to catch up.
     Wait,
     /// A watch of Kubernetes is not current, and nothing can be said until it is.
@@ -75,12 +75,12 @@ pub enum Verdict {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn occupant(&self) -> Option<&'a Occupant> {
+    pub fn service_owner(&self) -> Option<&'a ServiceOwner> {
         self.services.objects().get(self.service)
     }
 
     /// The Service's slices that have our label, by name.
-    pub fn held(&self) -> impl Iterator<Item = &'a Slice> + use<'a> {
+    pub fn stored_slices(&self) -> impl Iterator<Item = &'a Slice> + use<'a> {
         self.slices.of_service(self.service).map(|(_, slice)| slice).filter(|slice| !slice.terminating)
     }
 
@@ -99,9 +99,9 @@ impl Plan {
     }
 
     /// The import once the steps are written, if there is one then.
-    pub fn shape_after<'a>(&'a self, occupant: Option<&'a Occupant>) -> Option<&'a Shape> {
+    pub fn shape_after<'a>(&'a self, service_owner: Option<&'a ServiceOwner>) -> Option<&'a Shape> {
         self.steps.iter().fold(
-            occupant.and_then(Occupant::import).map(|import| &import.shape),
+            service_owner.and_then(ServiceOwner::import).map(|import| &import.shape),
             |shape, step| match step {
                 Step::Create(shape) | Step::Reshape(_, shape) => Some(shape),
                 Step::Remove(_) => None,

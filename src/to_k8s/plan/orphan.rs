@@ -12,14 +12,14 @@ use crate::{
     reconcile::{Evidence, Grounds, Loss, Ruling, guard},
     status::{Reason, Subject},
     to_k8s::{
-        deletion::Absence,
+        deletion::DeletionAnswer,
         resources::Import,
         translate::{Eligibility, datacenter_of, name_of, translate},
     },
 };
 
 pub fn plan_orphan(import: &Import, inputs: Inputs, plan: &mut Plan) {
-    let Inputs { service: key, list, rules, absences, .. } = inputs;
+    let Inputs { service: key, list, rules, deletion_checks, .. } = inputs;
     let (service, shape) = (key.name.as_str(), &import.shape);
     let (name, datacenter) = (name_of(service, import, rules), datacenter_of(import, rules, &list.datacenter));
     // A plain target tells which name it was made from, also under an earlier prefix.
@@ -42,10 +42,10 @@ pub fn plan_orphan(import: &Import, inputs: Inputs, plan: &mut Plan) {
         }
     }
 
-    let known = absences.of(service, import, datacenter, &list.datacenter);
+    let known = deletion_checks.of(service, import, datacenter, &list.datacenter);
     let grounds = match &known {
         _ if unseen.is_empty() => Grounds::Excluded,
-        Some(known) => Grounds::Orphaned(known.iter().map(Absence::evidence).collect()),
+        Some(known) => Grounds::Orphaned(known.iter().map(DeletionAnswer::evidence).collect()),
         None => Grounds::Orphaned(vec![Evidence::Unconfirmed]),
     };
     match (guard(import.clone(), grounds), known.into_iter().flatten().max()) {
@@ -55,11 +55,11 @@ pub fn plan_orphan(import: &Import, inputs: Inputs, plan: &mut Plan) {
             }
             plan.conditions.retain(|condition| condition.subject != Subject::Import(key.clone()));
             plan.steps.push(Step::Remove(removal));
-            plan.remove_slices(inputs.held(), || Grounds::Orphaned(vec![Evidence::Gone]));
+            plan.remove_slices(inputs.stored_slices(), || Grounds::Orphaned(vec![Evidence::Gone]));
         }
         (Ruling::Keep(_), None) => {
             plan.lose(Loss::Possible, NOT_LISTED, inputs);
-            plan.verdict = Verdict::Ask(absences.question(service, import, datacenter, unseen).into());
+            plan.verdict = Verdict::Ask(deletion_checks.question(service, import, datacenter, unseen).into());
         }
         (Ruling::Keep(Evidence::Present), _) if is_from_this_list => plan.verdict = Verdict::Wait,
         (Ruling::Keep(_), Some(absence)) => {

@@ -8,12 +8,12 @@ use super::{
 };
 use crate::{
     catalog::{HealthStore, Listed},
-    consul::Spelling,
+    consul::ListedName,
     object_key::ObjectKey,
     to_k8s::{
         config::Rules,
-        deletion::Absences,
-        resources::{Informers, Occupant},
+        deletion::DeletionChecks,
+        resources::{Informers, ServiceOwner},
         translate::name_of,
     },
 };
@@ -22,13 +22,13 @@ use crate::{
 pub struct Planner<'a> {
     pub rules: &'a Rules,
     pub informers: &'a Informers,
-    pub absences: Absences,
+    pub deletion_checks: DeletionChecks,
     pub refusals: Refusals,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(rules: &'a Rules, informers: &'a Informers) -> Self {
-        Self { rules, informers, absences: Absences::default(), refusals: Refusals::default() }
+        Self { rules, informers, deletion_checks: DeletionChecks::default(), refusals: Refusals::default() }
     }
 
     /// The Service that a Consul name asks for.
@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
 
     /// Without those that only our own exports name, which have nothing to drift from.
     pub fn services_to_compare_again(&self, list: &Listed) -> BTreeSet<ObjectKey> {
-        let is_foreign = |spelling: &Spelling| !spelling.tags.contains(&self.rules.own_tag);
+        let is_foreign = |spelling: &ListedName| !spelling.tags.contains(&self.rules.own_tag);
         let foreign = list.names.iter().filter(|(_, spellings)| spellings.iter().any(is_foreign));
         let mut services = self.informers.services();
         services.extend(foreign.map(|(name, _)| self.service_for(name)));
@@ -56,17 +56,18 @@ impl<'a> Planner<'a> {
         let (rules, stores) = (self.rules, self.informers.stores(&service.namespace));
         let is_at_home = service.namespace == rules.namespace;
         if is_at_home {
-            let import = stores.services.objects().get(service).and_then(Occupant::import);
+            let import = stores.services.objects().get(service).and_then(ServiceOwner::import);
             let name =
                 import.map_or(service.name.strip_prefix(&rules.prefix), |import| name_of(&service.name, import, rules));
             let listed = name.and_then(|name| list.names.get(name));
-            self.absences.observe(&service.name, listed, &list.datacenter, import.is_some());
+            self.deletion_checks.observe(&service.name, listed, &list.datacenter, import.is_some());
         }
-        let (services, slices, absences, refusals) =
-            (&*stores.services, &*stores.slices, &self.absences, &self.refusals);
-        let plan = plan(Inputs { service, services, slices, list, health, absences, refusals, rules, may_remove });
+        let (services, slices, deletion_checks, refusals) =
+            (&*stores.services, &*stores.slices, &self.deletion_checks, &self.refusals);
+        let plan =
+            plan(Inputs { service, services, slices, list, health, deletion_checks, refusals, rules, may_remove });
         if is_at_home {
-            self.absences.discard_answer(&service.name);
+            self.deletion_checks.discard_answer(&service.name);
         }
         plan
     }

@@ -11,7 +11,7 @@ use crate::{
     reconcile::{Evidence, Grounds, guard},
     to_k8s::{
         config::Rules,
-        resources::{Occupant, Stores},
+        resources::{ServiceOwner, Stores},
     },
 };
 
@@ -23,16 +23,16 @@ pub fn plan(inputs: Inputs) -> Plan {
     if *namespace == inputs.rules.namespace {
         plan_import(inputs, &mut plan);
     }
-    let has_use_for_slices = match inputs.occupant() {
-        Some(Occupant::Declared(declaration)) => plan_declared(declaration, inputs, &mut plan),
-        Some(Occupant::Ours(_)) => true,
-        Some(Occupant::Foreign) => false,
+    let has_use_for_slices = match inputs.service_owner() {
+        Some(ServiceOwner::Declared(declaration)) => plan_declared(declaration, inputs, &mut plan),
+        Some(ServiceOwner::Ours(_)) => true,
+        Some(ServiceOwner::Foreign) => false,
         // An import that is about to be made again takes them over.
         None => plan.source().is_some(),
     };
     if !has_use_for_slices {
         // Slices outlive a change of type and an added selector, and without a garbage collector their Service too.
-        let own = inputs.held().filter(|slice| slice.is_written_by(&inputs.rules.namespace));
+        let own = inputs.stored_slices().filter(|slice| slice.is_written_by(&inputs.rules.namespace));
         plan.remove_slices(own, || Grounds::Orphaned(vec![Evidence::gone_if(inputs.knows_slices())]));
     }
     plan
@@ -40,7 +40,8 @@ pub fn plan(inputs: Inputs) -> Plan {
 
 /// What `purge` removes: an import with its slices, and of any other Service only the slices that we wrote.
 pub fn purge(service: &ObjectKey, stores: &Stores, rules: &Rules) -> Vec<Step> {
-    let import = stores.services.objects().get(service).and_then(Occupant::import).filter(|import| !import.terminating);
+    let import =
+        stores.services.objects().get(service).and_then(ServiceOwner::import).filter(|import| !import.terminating);
     let removal = import.and_then(|import| guard(import.clone(), Grounds::Requested).removal());
     let mut plan = Plan { steps: removal.map(Step::Remove).into_iter().collect(), ..Plan::default() };
     let slices = stores.slices.of_service(service).map(|(_, slice)| slice);

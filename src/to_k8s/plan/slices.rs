@@ -38,7 +38,7 @@ pub struct Wanted<'a> {
 
 /// A slice as it is going to be.
 struct Draft<'a> {
-    held: Option<&'a Slice>,
+    stored: Option<&'a Slice>,
     family: Option<Family>,
     port: Option<u16>,
     addresses: Vec<(IpAddr, bool)>,
@@ -85,13 +85,18 @@ pub fn plan_slices(wanted: Wanted, inputs: Inputs, plan: &mut Plan) {
     };
 
     let mut drafts = Vec::new();
-    for slice in inputs.held() {
+    for slice in inputs.stored_slices() {
         let kept = |(endpoint, was_ready): (Endpoint, bool)| {
             Some((endpoint.ip, unplaced.remove(&endpoint).or_else(|| stays(endpoint).then_some(was_ready))?))
         };
         let content = slice.content.as_ref();
         let (family, port) = (content.map(|content| content.family), content.and_then(Content::port));
-        drafts.push(Draft { held: Some(slice), family, port, addresses: slice.endpoints().filter_map(kept).collect() });
+        drafts.push(Draft {
+            stored: Some(slice),
+            family,
+            port,
+            addresses: slice.endpoints().filter_map(kept).collect(),
+        });
     }
     for (endpoint, is_ready) in unplaced {
         let place = room_for(endpoint, &mut drafts);
@@ -106,15 +111,15 @@ pub fn plan_slices(wanted: Wanted, inputs: Inputs, plan: &mut Plan) {
         !inputs.slices.objects().contains_key(&key) && !inputs.refusals.taken_slices.contains(&key)
     });
     let mut emptied = Vec::new();
-    for Draft { held, family, port, mut addresses } in drafts {
+    for Draft { stored, family, port, mut addresses } in drafts {
         let Some(family) = family.filter(|_| !addresses.is_empty()) else {
-            emptied.extend(held);
+            emptied.extend(stored);
             continue;
         };
         addresses.sort_unstable();
         let content =
             Content { owner: owner.clone(), family, ports: ports_at(port, ports), addresses: addresses.into() };
-        match held {
+        match stored {
             Some(slice) if slice.content.as_ref() == Some(&content) => {}
             Some(slice) => plan.steps.push(Step::UpdateSlice(slice.clone().into(), content)),
             None => plan.steps.extend(free_names.next().map(|name| Step::CreateSlice(name, content))),
@@ -132,7 +137,7 @@ fn room_for(endpoint: Endpoint, drafts: &mut Vec<Draft>) -> usize {
     };
     let is_free = |draft: &Draft| draft.family == family && draft.addresses.is_empty();
     drafts.iter().position(fits).or_else(|| drafts.iter().position(is_free)).unwrap_or_else(|| {
-        drafts.push(Draft { held: None, family, port: endpoint.port, addresses: Vec::new() });
+        drafts.push(Draft { stored: None, family, port: endpoint.port, addresses: Vec::new() });
         drafts.len() - 1
     })
 }

@@ -7,7 +7,7 @@ use futures::future::select_all;
 use parking_lot::MutexGuard;
 
 use super::{
-    ownership::Occupant,
+    ownership::ServiceOwner,
     slice::{SELECTOR, Slice},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 struct Pair {
-    services: Informer<Occupant>,
+    services: Informer<ServiceOwner>,
     slices: Informer<Slice>,
 }
 
@@ -31,7 +31,7 @@ pub struct Informers {
 
 /// The stores for one namespace, locked.
 pub struct Stores<'a> {
-    pub services: MutexGuard<'a, Store<Occupant>>,
+    pub services: MutexGuard<'a, Store<ServiceOwner>>,
     pub slices: MutexGuard<'a, Store<Slice>>,
 }
 
@@ -67,8 +67,8 @@ impl Pair {
     }
 }
 
-fn may_have_slices(services: &Store<Occupant>) -> bool {
-    services.objects().values().filter_map(Occupant::import).any(|import| import.shape.source.is_some())
+fn may_have_slices(services: &Store<ServiceOwner>) -> bool {
+    services.objects().values().filter_map(ServiceOwner::import).any(|import| import.shape.source.is_some())
 }
 
 impl Informers {
@@ -104,13 +104,13 @@ impl Informers {
         let elsewhere = async {
             if let Some(Pair { services, slices }) = &self.elsewhere {
                 tokio::join!(
-                    services.run(Occupant::elsewhere, IfForbidden::Block),
+                    services.run(ServiceOwner::elsewhere, IfForbidden::Block),
                     slices.run(Slice::new, IfForbidden::Block)
                 );
             }
         };
         tokio::join!(
-            self.home.services.run(Occupant::new, IfForbidden::Block),
+            self.home.services.run(ServiceOwner::new, IfForbidden::Block),
             Box::pin(home_slices),
             Box::pin(elsewhere)
         );
@@ -118,12 +118,12 @@ impl Informers {
 
     /// Reads everything once, for a command.
     pub async fn load(&self) -> kube::Result<()> {
-        self.home.services.load(Occupant::new).await?;
+        self.home.services.load(ServiceOwner::new).await?;
         if self.needs_home_slices() || may_have_slices(&self.home.services.store.lock()) {
             self.home.slices.load(Slice::new).await?;
         }
         if let Some(Pair { services, slices }) = &self.elsewhere {
-            services.load(Occupant::elsewhere).await?;
+            services.load(ServiceOwner::elsewhere).await?;
             slices.load(Slice::new).await?;
         }
         Ok(())
@@ -139,8 +139,8 @@ impl Informers {
 
     /// The datacenters that declared imports name.
     pub fn declared_datacenters(&self) -> BTreeSet<CompactString> {
-        let datacenter = |(key, occupant): (&ObjectKey, &Occupant)| match occupant {
-            Occupant::Declared(declared) if self.rules.into_namespaces.admits(&key.namespace) => {
+        let datacenter = |(key, service_owner): (&ObjectKey, &ServiceOwner)| match service_owner {
+            ServiceOwner::Declared(declared) if self.rules.into_namespaces.admits(&key.namespace) => {
                 declared.request.as_ref().ok()?.datacenter.clone()
             }
             _ => None,
@@ -169,7 +169,7 @@ impl Informers {
         self.all_hold(Store::is_settled, Store::is_settled)
     }
 
-    fn all_hold(&self, of_services: fn(&Store<Occupant>) -> bool, of_slices: fn(&Store<Slice>) -> bool) -> bool {
+    fn all_hold(&self, of_services: fn(&Store<ServiceOwner>) -> bool, of_slices: fn(&Store<Slice>) -> bool) -> bool {
         self.all_stores().enumerate().all(|(place, Stores { services, slices })| {
             of_services(&services) && (place == 0 && !self.needs_home_slices() || of_slices(&slices))
         })
@@ -178,7 +178,7 @@ impl Informers {
     /// How many Services are imports, of either form.
     pub fn total(&self) -> usize {
         let count =
-            |stores: Stores| stores.services.objects().values().filter(|one| **one != Occupant::Foreign).count();
+            |stores: Stores| stores.services.objects().values().filter(|one| **one != ServiceOwner::Foreign).count();
         self.all_stores().map(count).sum()
     }
 
@@ -186,7 +186,8 @@ impl Informers {
     pub fn services(&self) -> BTreeSet<ObjectKey> {
         let mut keys = BTreeSet::new();
         for Stores { services, slices } in self.all_stores() {
-            let concerned = services.objects().iter().filter(|(_, occupant)| **occupant != Occupant::Foreign);
+            let concerned =
+                services.objects().iter().filter(|(_, service_owner)| **service_owner != ServiceOwner::Foreign);
             keys.extend(concerned.map(|(key, _)| key).chain(slices.services()).cloned());
         }
         keys
@@ -195,10 +196,11 @@ impl Informers {
     pub fn counts(&self) -> Counts {
         let (mut imports, mut declared, mut endpoints) = (0, 0, 0);
         for Stores { services, slices } in self.all_stores() {
-            for (key, occupant) in services.objects() {
-                imports += usize::from(occupant.import().is_some());
+            for (key, service_owner) in services.objects() {
+                imports += usize::from(service_owner.import().is_some());
                 declared += usize::from(
-                    matches!(occupant, Occupant::Declared(_)) && self.rules.into_namespaces.admits(&key.namespace),
+                    matches!(service_owner, ServiceOwner::Declared(_))
+                        && self.rules.into_namespaces.admits(&key.namespace),
                 );
             }
             let own = slices.objects().values().filter(|slice| slice.is_written_by(&self.rules.namespace));

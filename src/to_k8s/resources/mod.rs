@@ -7,5 +7,5 @@ mod slice;
 
 pub use declaration::{Declaration, Mistake, Request, TAG};
 pub use informers::{Informers, Kind, Stores};
-pub use ownership::{Import, Occupant, PORT_NAME, Shape};
+pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
 pub use slice::{Content, Family, Owner, Port, Slice};

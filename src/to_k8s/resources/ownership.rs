@@ -42,19 +42,19 @@ pub struct Import {
 
 /// What holds a Service's name.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Occupant {
+pub enum ServiceOwner {
     Ours(Box<Import>),
     Declared(Box<Declaration>),
     Foreign,
 }
 
-impl Stored for Occupant {}
+impl Stored for ServiceOwner {}
 
 fn has(pairs: Option<&BTreeMap<String, String>>, (key, value): (&str, &str)) -> bool {
     pairs.and_then(|pairs| pairs.get(key)).is_some_and(|found| found == value)
 }
 
-impl Occupant {
+impl ServiceOwner {
     pub fn import(&self) -> Option<&Import> {
         if let Self::Ours(import) = self { Some(import) } else { None }
     }

@@ -6,16 +6,16 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use crate::{
     catalog::{Datacenter, HealthStore, Listed},
-    consul::{ServiceList, Spelling},
+    consul::{ListedName, ServiceList},
     fixtures::settings,
     invariants::seeded,
     kubernetes::{Store, Update},
     object_key::ObjectKey,
     to_k8s::{
         config::Rules,
-        deletion::Absences,
+        deletion::DeletionChecks,
         plan::{Inputs, Plan, Refusals, Step, Verdict},
-        resources::{Import, Occupant, Shape},
+        resources::{Import, ServiceOwner, Shape},
         translate::names_for,
     },
 };
@@ -31,19 +31,19 @@ fn list(entries: &[&str]) -> ServiceList {
         let name = words.next().unwrap();
         list.entry(name.to_lowercase().into())
             .or_default()
-            .push(Spelling { name: name.into(), tags: words.map(Into::into).collect() });
+            .push(ListedName { name: name.into(), tags: words.map(Into::into).collect() });
     }
     list
 }
 
-fn ours(target: &str) -> Occupant {
+fn ours(target: &str) -> ServiceOwner {
     let shape = Shape::alias(target.into());
-    Occupant::Ours(Import { shape, uid: "1".into(), version: "1".into(), terminating: false }.into())
+    ServiceOwner::Ours(Import { shape, uid: "1".into(), version: "1".into(), terminating: false }.into())
 }
 
-fn plan(service: &str, occupant: Option<&Occupant>, list: &ServiceList, rules: &Rules) -> Plan {
+fn plan(service: &str, service_owner: Option<&ServiceOwner>, list: &ServiceList, rules: &Rules) -> Plan {
     let (service, mut services) = (&ObjectKey::new("default", service), Store::default());
-    let objects = occupant.map(|occupant| (service.clone(), occupant.clone())).into_iter().collect();
+    let objects = service_owner.map(|service_owner| (service.clone(), service_owner.clone())).into_iter().collect();
     services.apply(&None, Update::Listed { objects, except: [].into() });
     crate::to_k8s::plan::plan(Inputs {
         service,
@@ -51,7 +51,7 @@ fn plan(service: &str, occupant: Option<&Occupant>, list: &ServiceList, rules: &
         slices: &Store::default(),
         list: &Listed { datacenter: Datacenter::Own, names: list.clone() },
         health: &HealthStore::default(),
-        absences: &Absences::default(),
+        deletion_checks: &DeletionChecks::default(),
         refusals: &Refusals { needs_leading_letter: true, ..Refusals::default() },
         rules,
         may_remove: true,
@@ -74,8 +74,8 @@ fn each_name_gets_the_right_verdict() {
     let table = [
         ("", "DB", "db", None, "create"),
         ("", "db", "db", Some(&db), "nothing"),
-        ("", "db", "db", Some(&Occupant::Foreign), "taken"),
-        ("", "other", "db", Some(&Occupant::Foreign), "nothing"),
+        ("", "db", "db", Some(&ServiceOwner::Foreign), "taken"),
+        ("", "other", "db", Some(&ServiceOwner::Foreign), "nothing"),
         ("", "db k8s", "db", None, "nothing"),
         ("", "db k8s", "db", Some(&db), "nothing"),
         ("", "other", "db", Some(&db), "ask about db"),
@@ -95,9 +95,9 @@ fn each_name_gets_the_right_verdict() {
         ("-import-tag=public", "db private", "db", Some(&db), "ask about db"),
         ("-import-tag=public", "db k8s", "db", Some(&db), "nothing"),
     ];
-    for (flag, listed, service, occupant, expected) in table {
+    for (flag, listed, service, service_owner, expected) in table {
         assert_eq!(
-            word(&plan(service, occupant, &list(&[listed]), &rules(&[flag]))),
+            word(&plan(service, service_owner, &list(&[listed]), &rules(&[flag]))),
             expected,
             "{flag} {listed} {service}"
         );
@@ -121,7 +121,7 @@ proptest! {
     ) {
         let (rules, list) = (rules(&[flag]), list(&listed));
         let mut occupants: BTreeMap<compact_str::CompactString, _> = held.iter().map(|(name, target)| ((*name).into(), ours(target))).collect();
-        occupants.insert("mine".into(), Occupant::Foreign);
+        occupants.insert("mine".into(), ServiceOwner::Foreign);
         let services: BTreeSet<_> = list.keys().map(|name| rules.service_for(name)).chain(occupants.keys().cloned()).collect();
         for service in &services {
             let plan = plan(service, occupants.get(service), &list, &rules);
@@ -133,7 +133,7 @@ proptest! {
                 (None, _) => None,
             };
         }
-        prop_assert_eq!(occupants.get("mine"), Some(&Occupant::Foreign));
+        prop_assert_eq!(occupants.get("mine"), Some(&ServiceOwner::Foreign));
         for service in &services {
             let plan = plan(service, occupants.get(service), &list, &rules);
             prop_assert!(plan.steps.is_empty() && plan.verdict == Verdict::Done);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::address::{Address, Ranges, Unusable, classify, parse_ip};
-use crate::{consul::Member, display, status::Diagnosis};
+use crate::{consul::ImportedInstance, display, status::Diagnosis};
 
 const EXAMPLES: usize = 3;
 
@@ -50,16 +50,16 @@ pub struct Translation<'a> {
     pub hosts: BTreeSet<String>,
     /// How many of the usable instances have each port.
     ports: BTreeMap<u16, usize>,
-    left_out: BTreeMap<Unusable, Vec<&'a Member>>,
+    left_out: BTreeMap<Unusable, Vec<&'a ImportedInstance>>,
 }
 
 impl Choice<'_> {
     /// Tags match as in Consul's DNS, without regard to case.
-    pub fn includes(&self, member: &Member) -> bool {
+    pub fn includes(&self, member: &ImportedInstance) -> bool {
         self.tag.is_none_or(|wanted| member.tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
     }
 
-    fn port(&self, member: &Member) -> Result<Option<u16>, Unusable> {
+    fn port(&self, member: &ImportedInstance) -> Result<Option<u16>, Unusable> {
         match (self.ports, member.port) {
             (PortUse::Unused, _) => Ok(None),
             (PortUse::Own(otherwise), 0) => Ok(otherwise),
@@ -68,11 +68,11 @@ impl Choice<'_> {
     }
 
     /// Where an instance is, whether or not it counts.
-    pub fn locate(&self, member: &Member) -> Option<Endpoint> {
+    pub fn locate(&self, member: &ImportedInstance) -> Option<Endpoint> {
         Some(Endpoint { port: self.port(member).ok()?, ip: parse_ip(&member.address)? })
     }
 
-    pub fn translate<'a>(&self, members: &'a [Member]) -> Translation<'a> {
+    pub fn translate<'a>(&self, members: &'a [ImportedInstance]) -> Translation<'a> {
         let mut translation = Translation::default();
         for member in members.iter().filter(|member| self.includes(member)) {
             let place = classify(&member.address, self.ranges).and_then(|address| Ok((address, self.port(member)?)));
@@ -110,7 +110,7 @@ impl Translation<'_> {
     /// One for each reason to leave instances out.
     pub fn diagnoses(&self) -> impl Iterator<Item = Diagnosis> {
         self.left_out.iter().map(|(why, members)| {
-            let example = |member: &&Member| {
+            let example = |member: &&ImportedInstance| {
                 let [address, id, node] =
                     [&member.address, &member.id, &member.node].map(|text| display::excerpt(text, 80));
                 format!("`{address}` port {} ({id} on {node})", member.port)

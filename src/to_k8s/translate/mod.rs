@@ -5,6 +5,8 @@ mod endpoints;
 mod name;
 mod target;
 
+#[cfg(any(test, fuzzing))]
+pub use address::{Address, classify};
 pub use address::{Ranges, parse_ip};
 pub use endpoints::{Choice, Endpoint, PortUse, Translation};
 pub use name::{Eligibility, invalid_name, names_for, starts_with_digit, translate};

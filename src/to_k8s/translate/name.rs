@@ -5,7 +5,7 @@ use compact_str::{CompactString, format_compact};
 use super::target::target;
 use crate::{
     catalog::Datacenter,
-    consul::{ServiceList, Spelling},
+    consul::{ListedName, ServiceList},
     display,
     kubernetes::is_dns_label,
     status::Diagnosis,
@@ -25,13 +25,13 @@ pub enum Eligibility {
 }
 
 /// `name` is lower-cased, and `spellings` are the forms in which Consul lists it.
-pub fn translate(name: &str, spellings: &[Spelling], rules: &Rules, from: &Datacenter) -> Eligibility {
+pub fn translate(name: &str, spellings: &[ListedName], rules: &Rules, from: &Datacenter) -> Eligibility {
     if let Some(rule) = rules.name_filter(name) {
         return Eligibility::Filtered(rule);
     }
     let foreign = || spellings.iter().filter(|spelling| !spelling.tags.contains(&rules.own_tag));
     let tagged =
-        |spelling: &Spelling| rules.tags.is_empty() || rules.tags.iter().any(|tag| spelling.tags.contains(tag));
+        |spelling: &ListedName| rules.tags.is_empty() || rules.tags.iter().any(|tag| spelling.tags.contains(tag));
     if !foreign().any(tagged) {
         if foreign().count() < spellings.len() {
             return Eligibility::KeepOnly;
@@ -60,7 +60,11 @@ pub fn translate(name: &str, spellings: &[Spelling], rules: &Rules, from: &Datac
 }
 
 /// The listed names that ask for this Service, with their spellings. One that needs no mapping comes first.
-pub fn names_for<'a>(service: &str, list: &'a ServiceList, rules: &Rules) -> Vec<(&'a CompactString, &'a [Spelling])> {
+pub fn names_for<'a>(
+    service: &str,
+    list: &'a ServiceList,
+    rules: &Rules,
+) -> Vec<(&'a CompactString, &'a [ListedName])> {
     let Some(name) = service.strip_prefix(&rules.prefix) else { return Vec::new() };
     let mut spelt = vec![CompactString::from(name)];
     // A dash may stand for another character. Only beginnings that the list has are followed up.

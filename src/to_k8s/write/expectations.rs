@@ -12,7 +12,7 @@ use crate::{
     object_key::ObjectKey,
     to_k8s::{
         plan::Step,
-        resources::{Occupant, Stores},
+        resources::{ServiceOwner, Stores},
     },
 };
 
@@ -49,8 +49,8 @@ impl Expectations {
                     stores.slices.objects().get(&ObjectKey::new(&service.namespace, name)).map(|slice| &slice.version)
                 }
                 None => match stores.services.objects().get(service) {
-                    Some(Occupant::Ours(import)) => Some(&import.version),
-                    Some(Occupant::Declared(_) | Occupant::Foreign) => return true,
+                    Some(ServiceOwner::Ours(import)) => Some(&import.version),
+                    Some(ServiceOwner::Declared(_) | ServiceOwner::Foreign) => return true,
                     None => None,
                 },
             };

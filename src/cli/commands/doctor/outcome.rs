@@ -80,9 +80,8 @@ impl<'a> Outcome<'a> {
         self.previews().await.map_or_else(
             |failure| failure,
             |(exports, imports)| {
-                let of_exports =
-                    exports.iter().flat_map(|on| to_consul::typos(&on.config, &on.informer.cluster.lock()));
-                let of_imports = imports.iter().flat_map(|on| to_k8s::typos(&on.config.rules, Some(&on.list)));
+                let of_exports = exports.iter().flat_map(|on| to_consul::lint(&on.config, &on.informer.cluster.lock()));
+                let of_imports = imports.iter().flat_map(|on| to_k8s::lint(&on.config.rules, Some(&on.list)));
                 let shadow = imports.as_ref().and_then(|on| to_k8s::shadowing_import(&on.config.rules, &on.list));
                 warning(
                     of_exports.chain(of_imports).map(Condition::into_diagnosis).chain(shadow),

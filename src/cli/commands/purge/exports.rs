@@ -14,7 +14,7 @@ use crate::{
     reconcile::{Grounds, guard},
     servers::Error,
     status::{Change, Condition, Diagnosis},
-    to_consul::{NodeStep, Placed, Step, claim_key, claimed_tag, release, respect_claim},
+    to_consul::{NodeStep, Registration, Step, claim_key, claimed_tag, release, respect_claim},
 };
 
 /// Which instances a purge takes for ours.
@@ -84,7 +84,7 @@ impl Ownership<'_> {
         });
         let removal = |instance: Arc<Instance>| {
             let mut step = Step::remove(
-                guard(Placed { shard, instance: instance.clone(), check: None }, Grounds::Requested).removal()?,
+                guard(Registration { shard, instance: instance.clone(), check: None }, Grounds::Requested).removal()?,
             );
             let change = Change { detail: instance.socket(), ..step.change(&context.nodes.name) };
             step.ops.pop().map(|op| (op, change))
