@@ -76,7 +76,8 @@ mod tests {
     fn delays_grow_to_their_limit_and_start_over() {
         let mut backoff = Backoff::fast();
         let delays: Vec<_> = (0..20).map(|_| backoff.fail()).collect();
-        assert!(delays[19] > Duration::from_secs(2) && delays.iter().all(|delay| delay.as_millis() <= 5000));
+        assert!(delays[19] > Duration::from_secs(2));
+        assert!(delays.iter().all(|delay| delay.as_millis() <= 5000));
         backoff.reset();
         assert!(backoff.fail().as_millis() <= 100);
     }

@@ -29,7 +29,8 @@ use crate::{
 };
 
 fn assert_is_one_line(error: &str) {
-    assert!(!error.is_empty() && !error.contains(char::is_control), "{error:?}");
+    assert!(!error.is_empty(), "{error:?}");
+    assert!(!error.contains(char::is_control), "{error:?}");
 }
 
 /// One argument on each line.
@@ -93,20 +94,21 @@ pub fn annotation_values(input: &str) {
     let inputs = to_consul::Inputs { cluster: &cluster, index: &index, nodes: &NodeStore::default(), rules: &rules };
     for placed in index.names().flat_map(|name| plan(name, inputs).wanted) {
         let (instance, meta) = (&placed.instance, placed.instance.meta.pairs());
-        assert!((1..=255).contains(&instance.name.len()) && (1..=65535).contains(&instance.port));
+        assert!((1..=255).contains(&instance.name.len()));
+        assert!((1..=65535).contains(&instance.port));
         assert!((1..=65535).contains(&instance.weights.passing));
-        assert!(instance.tags[0] == "k8s" && instance.tags.iter().all(|tag| !tag.trim().is_empty()));
-        assert!(
-            meta.len() <= 64
-                && meta.iter().all(|(key, value)| key.len() <= 128 && key.is_ascii() && value.len() <= 512)
-        );
+        assert_eq!(instance.tags[0], "k8s");
+        assert!(instance.tags.iter().all(|tag| !tag.trim().is_empty()));
+        assert!(meta.len() <= 64);
+        assert!(meta.iter().all(|(key, value)| key.len() <= 128 && key.is_ascii() && value.len() <= 512));
     }
 }
 
 pub fn removal_limit(input: &str) {
     if let Ok(limit) = input.parse::<RemovalLimit>() {
         assert_eq!(limit.to_string().parse(), Ok(limit));
-        assert!(!limit.is_exceeded(2, 2) && (!limit.is_exceeded(99, 1000) || limit.is_exceeded(100, 1000)));
+        assert!(!limit.is_exceeded(2, 2));
+        assert!((!limit.is_exceeded(99, 1000) || limit.is_exceeded(100, 1000)));
     }
 }
 
@@ -129,7 +131,8 @@ pub fn declaration(input: &str) {
     };
     assert_eq!(request(""), request(" \r\n"));
     if let Some(Ok(request)) = request("") {
-        assert!(!request.name.is_empty() && !request.name.contains(char::is_control));
+        assert!(!request.name.is_empty());
+        assert!(!request.name.contains(char::is_control));
         assert!(
             request.datacenter.is_none_or(|name| name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c)))
         );
@@ -142,7 +145,9 @@ pub fn instance_address(input: &str) {
         |deny: &[&str]| Ranges { allow: Vec::new(), deny: deny.iter().map(|net| net.parse().unwrap()).collect() };
     match classify(input, &ranges(&[])) {
         Ok(Address::Ip(ip)) => {
-            assert!(!ip.is_loopback() && !ip.is_unspecified() && ip == ip.to_canonical());
+            assert!(!ip.is_loopback());
+            assert!(!ip.is_unspecified());
+            assert_eq!(ip, ip.to_canonical());
             assert!(matches!(classify(&ip.to_string(), &ranges(&[])), Ok(Address::Ip(again)) if again == ip));
         }
         Ok(Address::Host(host)) => assert!(is_dns_name(&host) && host.parse::<IpAddr>().is_err()),

@@ -186,7 +186,8 @@ impl Process {
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut() -> bool) {
         let settled = poll(DEADLINE * 3, || !self.is_running() || holds()).is_some();
-        assert!(settled && self.is_running(), "never true: {what}\n{}", self.tail(20));
+        assert!(settled, "never true: {what}\n{}", self.tail(20));
+        assert!(self.is_running(), "never true: {what}\n{}", self.tail(20));
     }
 
     pub fn log(&self) -> String {

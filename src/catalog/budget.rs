@@ -224,8 +224,10 @@ mod tests {
     #[test]
     fn a_large_node_is_read_less_often_than_a_small_one() {
         let (small, large, interval) = (Cost::of_reply(1000), Cost::of_reply(5_000_000), 30_000 * MS);
-        assert!(small.node_pause() < 50 * MS && large.node_pause() > 5000 * MS);
-        assert!(small.node_wait(interval) == interval && large.node_wait(interval) > 4 * interval);
+        assert!(small.node_pause() < 50 * MS);
+        assert!(large.node_pause() > 5000 * MS);
+        assert_eq!(small.node_wait(interval), interval);
+        assert!(large.node_wait(interval) > 4 * interval);
     }
 
     #[tokio::test(start_paused = true)]
@@ -282,7 +284,8 @@ mod tests {
     async fn a_bulk_load_slows_both_watches_but_no_import() {
         let (budget, started) = (ReadBudget::new(), Instant::now());
         budget.note_transaction(128, None);
-        assert!(!budget.after_list_read(0, MS, false).is_zero() && budget.after_list_read(0, MS, true).is_zero());
+        assert!(!budget.after_list_read(0, MS, false).is_zero());
+        assert!(budget.after_list_read(0, MS, true).is_zero());
         budget.before_node_read(MS).await;
         assert!(started.elapsed() >= BULK_GAP);
     }

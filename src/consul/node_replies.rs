@@ -220,7 +220,8 @@ mod tests {
     fn equal_tags_are_kept_once() {
         let body = r#"{"Services":[{"ID":"a","Service":"a","Tags":["x"],"ModifyIndex":3},{"ID":"b","Service":"a","Tags":["x"],"ModifyIndex":4}]}"#;
         let instances: Vec<_> = services_in(body).instances.into_values().collect();
-        assert!(Arc::ptr_eq(&instances[0].tags, &instances[1].tags) && *instances[0].tags == ["x"]);
+        assert!(Arc::ptr_eq(&instances[0].tags, &instances[1].tags));
+        assert_eq!(*instances[0].tags, ["x"]);
     }
 
     #[test]

@@ -72,10 +72,12 @@ async fn a_standby_that_is_not_ready_leads_only_if_no_other_does() {
     let mut good = standby(&leader, "-log-level=info").await;
     leader.crash();
     sleep(Duration::from_mins(2)).await;
-    assert!(good.is_ready() && good.exports().len() == 3);
+    assert!(good.is_ready());
+    assert_eq!(good.exports().len(), 3);
     good.crash();
     sleep(Duration::from_secs(32)).await;
-    assert!(bad.exports().len() == 6 && !bad.is_ready());
+    assert_eq!(bad.exports().len(), 6);
+    assert!(!bad.is_ready());
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +103,8 @@ async fn a_flag_that_matches_nothing_is_reported_until_it_does() {
     let sync = Harness::with(&flags, &[service("shop/web", &[], json!({}))]).await;
     let reported = || ["paay", "`taem=shop`", "`vm`", "`db*`"].map(|word| sync.reports(Reason::Degraded, word));
     assert_eq!(reported(), [true; 4]);
-    assert!(sync.is_ready() && !sync.reports(Reason::Degraded, "namespace shop"));
+    assert!(sync.is_ready());
+    assert!(!sync.reports(Reason::Degraded, "namespace shop"));
 
     sync.kubernetes.put(&service("paay/web", &[], json!({"metadata": {"labels": {"taem": "shop"}}})));
     sync.consul.register("vm", "db", json!({"Tags": ["vm"]}));
@@ -122,7 +125,9 @@ async fn instances_under_an_earlier_node_or_tag_are_named_and_left_alone() {
     sync.restart(&flags("-consul-node-name=third")).await;
     assert!(sync.reports(Reason::Stranded, "-consul-node-name=k8s-sync -consul-k8s-tag=k8s -owner-id=us"));
     assert!(sync.reports(Reason::Stranded, r"-consul-node-name=second -consul-k8s-tag='it'\''s ours' -owner-id=us"));
-    assert!(!sync.reports(Reason::Stranded, "theirs") && sync.exports().len() == 12 && sync.is_ready());
+    assert!(!sync.reports(Reason::Stranded, "theirs"));
+    assert_eq!(sync.exports().len(), 12);
+    assert!(sync.is_ready());
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,7 +143,9 @@ async fn a_leader_without_consul_hands_over_to_a_standby_that_has_it() {
         sleep(Duration::from_mins(5)).await;
         first.consul.state().faults.clear();
         sleep(Duration::from_mins(1)).await;
-        assert!(lease()["leaseTransitions"] == 0 && first.is_ready() && second.is_ready());
+        assert_eq!(lease()["leaseTransitions"], 0);
+        assert!(first.is_ready());
+        assert!(second.is_ready());
 
         first.consul.state().faults.insert(one, fault);
         first.kubernetes.put(&slice("shop/a.a", &["!10.0.0.1"]));

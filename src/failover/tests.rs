@@ -71,7 +71,8 @@ async fn an_instance_gives_way_for_as_long_as_a_better_one_passes() {
     east.restart(&[ON, "-consul-node-shards=8"]).await;
     east.sync.crash();
     sleep(FAILOVER).await;
-    assert!(giving_way(&west) == ["10.1.0.1"] && west.sync.reports(Reason::Silent, "east"));
+    assert_eq!(giving_way(&west), ["10.1.0.1"]);
+    assert!(west.sync.reports(Reason::Silent, "east"));
 
     west.sync.kubernetes.put(&slice("shop/web.a", &["!10.2.0.1"]));
     west.sync.consul.register("vm", "solo", json!({}));
@@ -79,7 +80,8 @@ async fn an_instance_gives_way_for_as_long_as_a_better_one_passes() {
     assert_eq!(giving_way(&west), ["10.1.0.2"]);
     west.sync.consul.set_health("vm", "", "warning");
     sleep(INTERVAL).await;
-    assert!(giving_way(&west).is_empty() && west.sync.instances().len() == 4);
+    assert!(giving_way(&west).is_empty());
+    assert_eq!(west.sync.instances().len(), 4);
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +100,8 @@ async fn on_its_return_a_cluster_never_serves_a_pod_that_has_gone() {
             .any(|one| one["Address"] == "10.1.0.1" && one["Checks"].as_array().unwrap().len() < 2)
     };
     assert!(!west.sync.consul.state().transactions.iter().any(|transaction| serves_it(&transaction.after)));
-    assert!(giving_way(&west).is_empty() && !west.sync.reports(Reason::Silent, ""));
+    assert!(giving_way(&west).is_empty());
+    assert!(!west.sync.reports(Reason::Silent, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,7 +167,8 @@ async fn a_watcher_that_cannot_see_everything_changes_nothing() {
     west.sync.consul.state().acl.hidden = vec!["west".into(), "catalog-sync/heartbeat/west/west".into()];
     west.sync.consul.register("vm", "solo", json!({}));
     sleep(5 * INTERVAL).await;
-    assert!(giving_way(&west) == ["10.1.0.1"] && west.sync.reports(Reason::Hidden, "heartbeat"));
+    assert_eq!(giving_way(&west), ["10.1.0.1"]);
+    assert!(west.sync.reports(Reason::Hidden, "heartbeat"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,7 +196,8 @@ async fn a_rollout_that_switches_it_off_leaves_no_key_even_after_a_restore() {
 
     west.sync.consul.restore(snapshot);
     sleep(Duration::from_mins(5)).await;
-    assert!(!has_east_key(&west) && giving_way(&west).is_empty());
+    assert!(!has_east_key(&west));
+    assert!(giving_way(&west).is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -213,7 +218,8 @@ async fn a_new_duration_replaces_the_session_without_a_gap() {
     settle().await;
     east.sync.crash();
     sleep(Duration::from_secs(90)).await;
-    assert!(giving_way(&west).is_empty() && west.sync.consul.state().catalog.keys.sessions.len() == 2);
+    assert!(giving_way(&west).is_empty());
+    assert_eq!(west.sync.consul.state().catalog.keys.sessions.len(), 2);
     sleep(Duration::from_secs(40)).await;
     assert_eq!(giving_way(&west), ["10.1.0.1"]);
 }
@@ -223,8 +229,11 @@ async fn a_key_that_is_left_behind_without_rights_is_reported() {
     let (mut east, _west) = east_and_west().await;
     east.sync.consul.state().denied.push(format!(r#"{EAST_KEY}","Verb":"delete"#));
     east.restart(&[]).await;
-    assert!(has_east_key(&east) && east.sync.reports(Reason::Refused, EAST_KEY));
+    assert!(has_east_key(&east));
+    assert!(east.sync.reports(Reason::Refused, EAST_KEY));
     east.sync.consul.state().denied.clear();
     sleep(Duration::from_mins(3)).await;
-    assert!(!has_east_key(&east) && giving_way(&east).is_empty() && !east.sync.reports(Reason::Refused, ""));
+    assert!(!has_east_key(&east));
+    assert!(giving_way(&east).is_empty());
+    assert!(!east.sync.reports(Reason::Refused, ""));
 }

@@ -229,7 +229,8 @@ mod tests {
             }
             let start = Instant::now();
             queue.retry_later(&key);
-            assert!(queue.must_wait(&key, Trigger::Drift) && !queue.must_wait(&key, Trigger::Event(start)));
+            assert!(queue.must_wait(&key, Trigger::Drift));
+            assert!(!queue.must_wait(&key, Trigger::Event(start)));
             queue.sleep().await;
             assert_eq!((queue.pop(Lane::Bulk), queue.pending()), (Some((key, Trigger::Retry)), 0));
             start.elapsed()
@@ -238,7 +239,8 @@ mod tests {
             next_retry("web", false).await;
         }
         assert!(next_retry("web", false).await >= 4 * SECOND);
-        assert!(next_retry("db", false).await < 2 * SECOND && next_retry("web", true).await < 2 * SECOND);
+        assert!(next_retry("db", false).await < 2 * SECOND);
+        assert!(next_retry("web", true).await < 2 * SECOND);
     }
 
     #[tokio::test(start_paused = true)]
@@ -253,8 +255,11 @@ mod tests {
             queue.wrote(&"web", 0, Trigger::Drift);
         }
         queue.succeeded(&"web");
-        assert!(queue.is_contested(&"web") && queue.is_backing_off(&"web"));
+        assert!(queue.is_contested(&"web"));
+        assert!(queue.is_backing_off(&"web"));
         sleep(100 * SECOND).await;
-        assert!(queue.poll_timers() && !queue.is_contested(&"web") && queue.is_waiting(&"web"));
+        assert!(queue.poll_timers());
+        assert!(!queue.is_contested(&"web"));
+        assert!(queue.is_waiting(&"web"));
     }
 }

@@ -104,6 +104,7 @@ mod tests {
 
         let features =
             proto::FeaturesResponse::decode(&*bytes("0a04080110010a04080210010a04080310010a020804")).unwrap();
-        assert!(features.features[0].supported && features.features[0].feature() == proto::Feature::WatchServers);
+        assert!(features.features[0].supported);
+        assert_eq!(features.features[0].feature(), proto::Feature::WatchServers);
     }
 }

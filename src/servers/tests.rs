@@ -98,7 +98,8 @@ async fn many_requests_share_one_login_which_ends_with_the_client() {
     in_use(&consul, &servers).await;
     assert_eq!(consul.state().tokens.len(), 1);
     servers.close().await;
-    assert!(read(&servers).await.is_err() && consul.state().tokens.is_empty());
+    assert!(read(&servers).await.is_err());
+    assert!(consul.state().tokens.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,7 +111,8 @@ async fn a_login_is_renewed_before_it_expires_and_the_old_token_is_given_back() 
     }
     // No read had to be sent twice.
     assert_eq!(consul.requests_to(READ), 600);
-    assert!((10..=15).contains(&consul.requests_to("/v1/acl/login")) && consul.state().tokens.len() <= 2);
+    assert!((10..=15).contains(&consul.requests_to("/v1/acl/login")));
+    assert!(consul.state().tokens.len() <= 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -120,5 +120,6 @@ fn an_install_beside_consul_k8ss_running_sync_says_what_to_turn_off() {
 
     let refusal = release.upgrade().run();
 
-    assert!(refusal.stderr.contains("release consul") && refusal.stderr.contains("enabled=false"), "{refusal:?}");
+    assert!(refusal.stderr.contains("release consul"), "{refusal:?}");
+    assert!(refusal.stderr.contains("enabled=false"), "{refusal:?}");
 }

@@ -143,7 +143,8 @@ fn no_datacenter_is_passed_unless_one_is_set() {
         .deploy();
 
     let container = release.pod_template()["spec"]["containers"][0].to_string();
-    assert!(container.contains("CONSUL_LOGIN_AUTH_METHOD") && !container.contains("DATACENTER"), "{container}");
+    assert!(container.contains("CONSUL_LOGIN_AUTH_METHOD"), "{container}");
+    assert!(!container.contains("DATACENTER"), "{container}");
 }
 
 #[test]
@@ -194,7 +195,8 @@ fn with_both_directions_off_the_pods_are_ready_and_idle_and_the_notes_warn() {
     HOME.serve("idle", "web");
     let release = release.deploy();
 
-    assert!(consul.instances("k8s-sync").is_empty() && HOME.imports("idle").is_empty());
+    assert!(consul.instances("k8s-sync").is_empty());
+    assert!(HOME.imports("idle").is_empty());
     let show = |part: &str| release.helm(&["get", part, Release::NAME]).run().success().stdout;
     for warning in ["WARNING: Both directions are off", "WARNING: syncCatalog.replica is unknown"] {
         assert!(show("notes").contains(warning), "{warning}");
@@ -212,7 +214,8 @@ fn imports_go_to_their_own_namespace_and_the_lease_stays() {
     let release = Release::new(Helm::V4, &HOME, "elsewhere").servers(&consul).values(&values).deploy();
 
     eventually_eq("the endpoints", || HOME.kubernetes.endpoints("machines", "db").len(), 1);
-    assert!(release.get("Lease").is_some() && HOME.kubernetes.list("Lease", "machines").is_empty());
+    assert!(release.get("Lease").is_some());
+    assert!(HOME.kubernetes.list("Lease", "machines").is_empty());
     assert!(!release.get("Role").expect("a Role")["rules"].to_string().contains("services"));
 
     let mut release = release.values(&json!({"syncCatalog": {"imports": {"endpoints": null}}})).deploy();

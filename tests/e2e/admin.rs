@@ -59,7 +59,8 @@ fn our_metrics_follow_the_state() {
         eventually("the last good sync moves while nothing changes", || last_sync() > earlier);
     }
     let page = daemon.metrics.send("GET", "/metrics", None).unwrap().body;
-    assert!(!page.contains("under_score") && !page.contains("web-1"), "no object is a label:\n{page}");
+    assert!(!page.contains("under_score"), "no object is a label:\n{page}");
+    assert!(!page.contains("web-1"), "no object is a label:\n{page}");
 }
 
 #[test]

@@ -72,7 +72,8 @@ fn json_logs_have_one_line_for_each_change() {
     for (side, name) in [("consul", "web-1"), ("kubernetes", "db-1")] {
         let changes: Vec<_> = lines.iter().filter(|line| line["name"] == name).collect();
         assert_eq!(changes.len(), 1, "{log}");
-        assert!(changes[0]["side"] == side && changes[0]["action"] == "create", "{log}");
+        assert_eq!(changes[0]["side"], side, "{log}");
+        assert_eq!(changes[0]["action"], "create", "{log}");
     }
 }
 

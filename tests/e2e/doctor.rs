@@ -72,7 +72,8 @@ fn it_writes_nothing() {
     let proxy = FaultyProxy::before(&scene.consul);
     scene.product().through(proxy.port).flags(&["-owner-id=east", "-leader-elect"]).run(&["doctor"]).success();
     assert_eq!(proxy.writes().len(), 0);
-    assert!(scene.versions().is_empty() && scene.get("Lease", "catalog-sync").is_none());
+    assert!(scene.versions().is_empty());
+    assert!(scene.get("Lease", "catalog-sync").is_none());
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn slices_follow_addresses_ports_and_health() {
         let (consul, daemon) = (&scene.consul, importer(&scene).flag(ON).start_ready());
         scene.expect_endpoints("db", &BOTH);
         let spec = &scene.get("Service", "db").unwrap()["spec"];
-        assert!(spec["clusterIP"] == "None" && spec["ports"][0]["name"] == "default", "{spec}");
+        assert_eq!(spec["clusterIP"], "None", "{spec}");
+        assert_eq!(spec["ports"][0]["name"], "default", "{spec}");
 
         consul.set_health("vm-1", "vm-1", "critical");
         consul.set_health("vm-2", "vm-2", "warning");
@@ -57,7 +58,8 @@ fn slices_follow_addresses_ports_and_health() {
         }
         eventually("the import goes", || scene.get("Service", "db").is_none());
         scene.expect_endpoints("db", &[]);
-        assert!(scene.exports().is_empty() && daemon.problems("fight").is_empty());
+        assert!(scene.exports().is_empty());
+        assert!(daemon.problems("fight").is_empty());
     }
 }
 
@@ -103,10 +105,8 @@ fn the_flag_converts_in_place_both_ways_and_a_restart_writes_nothing() {
     scene.expect_imports(&[]);
     scene.expect_endpoints("db", &BOTH);
     let uid = &scene.get("Service", "db").unwrap()["metadata"]["uid"];
-    assert!(
-        *uid == before[1]
-            && scene.kubernetes.slices_of(&scene.namespace, "db")[0]["metadata"]["ownerReferences"][0]["uid"] == *uid
-    );
+    assert_eq!(*uid, before[1]);
+    assert_eq!(scene.kubernetes.slices_of(&scene.namespace, "db")[0]["metadata"]["ownerReferences"][0]["uid"], *uid);
     drop(daemon);
 
     let mut restarted = None;
@@ -153,6 +153,7 @@ fn more_services_than_consul_allows_connections_take_only_a_few() {
         scene.expect_exports(&["web 198.18.0.9:8080 passing"]);
         let status = daemon.status();
         let problems = items(&status["problems"]).iter().map(|problem| text(&problem["subject"]));
-        assert!(problems.eq(["Consul gRPC"]) && !daemon.log().contains("rate limit"), "{}", status["problems"]);
+        assert!(problems.eq(["Consul gRPC"]), "{}", status["problems"]);
+        assert!(!daemon.log().contains("rate limit"), "{}", status["problems"]);
     }
 }

@@ -67,7 +67,8 @@ fn a_kubeconfig_is_read_however_it_was_saved_and_its_errors_quote_nothing() {
     }
     for broken in [b"\xff\xfeu\0s\0e".to_vec(), b"users: [token: hunter2".to_vec()] {
         let output = plan(broken);
-        assert!(output.code == Some(2) && !output.stderr.contains("hunter2"), "{output:?}");
+        assert_eq!(output.code, Some(2), "{output:?}");
+        assert!(!output.stderr.contains("hunter2"), "{output:?}");
     }
 }
 
@@ -86,7 +87,8 @@ fn a_proxy_is_used_unless_the_cluster_is_exempt_and_its_password_is_never_shown(
     assert!(heads.try_recv().is_err());
 
     let output = scene.product().env("HTTPS_PROXY", format!("ftp://{proxy}")).run(&["plan"]);
-    assert!(output.stderr.contains("socks5://") && !output.stderr.contains("hunter2"), "{output:?}");
+    assert!(output.stderr.contains("socks5://"), "{output:?}");
+    assert!(!output.stderr.contains("hunter2"), "{output:?}");
 }
 
 #[test]

@@ -147,7 +147,8 @@ fn a_leader_that_is_cut_off_from_consul_hands_over_unless_all_are() {
     first_link.hold();
     eventually("the standby leads", || second.is_leading());
     scene.sync_both_ways();
-    assert!(!first.is_leading() && transitions() == 1);
+    assert!(!first.is_leading());
+    assert_eq!(transitions(), 1);
 
     second_link.cut();
     consistently(Duration::from_secs(8), "the Lease stays", || second.is_leading() && transitions() == 1);

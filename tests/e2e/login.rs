@@ -39,7 +39,8 @@ fn log_in_and_out(scene: &Scene, product: Product) {
     let mut daemon = product.env("CONSUL_LOGIN_META", "pod=sync-0").start_ready();
     scene.sync_both_ways();
     let tokens = scene.consul.api.get(&format!("/v1/acl/tokens?authmethod={METHOD}"));
-    assert!(tokens[0]["Description"].to_string().contains("sync-0") && tokens[1].is_null(), "{tokens}");
+    assert!(tokens[0]["Description"].to_string().contains("sync-0"), "{tokens}");
+    assert!(tokens[1].is_null(), "{tokens}");
     assert_eq!(daemon.stop().code(), Some(0));
     assert_eq!(scene.consul.login_tokens(METHOD).len(), 0);
 }
@@ -96,7 +97,8 @@ fn an_unknown_auth_method_is_named() {
     let mut daemon = login.product.clone().env("CONSUL_LOGIN_AUTH_METHOD", "nonesuch").start();
     daemon.wait_for_log("nonesuch");
     daemon.wait_for_log("auth-method-name");
-    assert!(daemon.is_running() && !daemon.is_ready());
+    assert!(daemon.is_running());
+    assert!(!daemon.is_ready());
 }
 
 #[test]

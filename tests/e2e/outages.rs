@@ -19,7 +19,8 @@ fn a_kubernetes_outage_removes_nothing_even_across_a_restart() {
     scene.assert_stays_as(&before);
     daemon.restart();
     scene.assert_stays_as(&before);
-    assert!(daemon.is_running() && !daemon.is_ready());
+    assert!(daemon.is_running());
+    assert!(!daemon.is_ready());
 
     path.restore();
     scene.sync_with_removals();

@@ -53,7 +53,8 @@ fn each_failure_names_the_flag_that_fixes_it() {
     for (product, flag) in failures {
         let mut daemon = product.start();
         daemon.wait_for_log(flag);
-        assert!(daemon.is_running() && !daemon.is_ready());
+        assert!(daemon.is_running());
+        assert!(!daemon.is_ready());
     }
     assert!(scene.exports().is_empty());
 }
@@ -102,7 +103,9 @@ fn with_tls_on_a_token_never_travels_in_the_clear() {
     let with_tls = product.clone().flags(&["-use-tls", "-ca-cert-file", &ca]).start();
     eventually("it has tried more than once", || http.connections() > 2);
     drop(with_tls);
-    assert!(!http.has_carried(token) && !http.has_carried("HTTP/") && !grpc.has_carried("HTTP/"));
+    assert!(!http.has_carried(token));
+    assert!(!http.has_carried("HTTP/"));
+    assert!(!grpc.has_carried("HTTP/"));
 
     let _without_tls = product.start_ready();
     assert!(http.has_carried(token), "the proxy would have seen it");

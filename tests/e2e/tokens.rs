@@ -41,7 +41,8 @@ fn an_unknown_token_is_named_as_the_cause_and_never_shown() {
     scene.consul.revoke(&token.accessor);
     let mut daemon = scene.product().flag(format!("-token={}", token.secret)).flag("-log-level=trace").start();
     daemon.wait_for_log("-token");
-    assert!(daemon.is_running() && !daemon.is_ready());
+    assert!(daemon.is_running());
+    assert!(!daemon.is_ready());
     assert!(!daemon.log().contains(&token.secret));
 }
 
@@ -87,5 +88,6 @@ fn basic_authentication_goes_along_with_the_token_and_is_never_shown() {
     let daemon = product.env("CONSUL_HTTP_AUTH", "ann:hunter2\n").start_ready();
     scene.sync_both_ways();
     assert!(proxy.requests().iter().all(|request| request.header("Authorization") == Some("Basic YW5uOmh1bnRlcjI=")));
-    assert!(!daemon.log().contains("hunter2") && !daemon.log().contains("YW5uOmh1bnRlcjI"));
+    assert!(!daemon.log().contains("hunter2"));
+    assert!(!daemon.log().contains("YW5uOmh1bnRlcjI"));
 }

@@ -98,7 +98,8 @@ impl Container {
         if !self.daemon.is_running() {
             let is_job = pod["spec"]["restartPolicy"] == "Never";
             let exit = self.daemon.wait();
-            assert!(is_job && exit.success(), "a pod ended with {exit}");
+            assert!(is_job, "a pod ended with {exit}");
+            assert!(exit.success(), "a pod ended with {exit}");
             return json!({"status": {"phase": "Succeeded"}});
         }
         let passes = |probe: &str| {

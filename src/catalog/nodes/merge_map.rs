@@ -115,7 +115,8 @@ mod tests {
         let read = map.begin_read();
         map.set("web", Some(1));
         let merge = map.merge(read, reply([("web", 1)]));
-        assert!(!merge.ambiguous && merge.changed.is_empty());
+        assert!(!merge.ambiguous);
+        assert!(merge.changed.is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -25,7 +25,8 @@ fn go_spelling_and_the_usual_one_mean_the_same() {
     ] {
         let settings = settings(flags);
         let exports = settings.exports.unwrap();
-        assert!(settings.imports.is_none() && exports.rules.ingress_balancer, "{flags:?}");
+        assert!(settings.imports.is_none(), "{flags:?}");
+        assert!(exports.rules.ingress_balancer, "{flags:?}");
         assert_eq!(exports.interval, Duration::from_secs(90));
     }
 }
@@ -40,7 +41,8 @@ fn a_value_may_look_like_a_flag_and_an_empty_one_unsets() {
 fn a_flag_beats_its_variable_and_an_empty_variable_is_unset() {
     let variables = [("CONSUL_ADDRESSES", " "), ("CONSUL_HTTP_ADDR", "https://a:1"), ("CONSUL_GRPC_PORT", "nonsense")];
     let servers = try_settings(&["-grpc-port=2"], &variables).unwrap().servers;
-    assert!(servers.tls.is_some() && servers.grpc_port == 2);
+    assert!(servers.tls.is_some());
+    assert_eq!(servers.grpc_port, 2);
     assert!(matches!(&servers.sources[..], [Source::Host(host)] if host.port == Some(1)));
 }
 
@@ -90,7 +92,9 @@ fn a_mistake_is_one_line_with_the_flag_and_the_fix_and_no_secret() {
         ("-use-tls -addresses=http://a", "write https://"),
     ] {
         let error = try_settings(&flags.split(' ').collect::<Vec<_>>(), &[("CONSUL_ADDRESSES", "a")]).err().unwrap();
-        assert!(error.contains(expected) && !error.contains('\n') && !error.contains("hunter2"), "{flags}: {error}");
+        assert!(error.contains(expected), "{flags}: {error}");
+        assert!(!error.contains('\n'), "{flags}: {error}");
+        assert!(!error.contains("hunter2"), "{flags}: {error}");
     }
     let error = try_settings(&[], &[("CONSUL_HTTP_PORT", "x")]).err().unwrap();
     assert!(error.starts_with("CONSUL_HTTP_PORT (-http-port)"), "{error}");

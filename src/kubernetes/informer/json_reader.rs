@@ -72,7 +72,8 @@ mod tests {
             let json = format!("{}[{item} , {item}]", " ".repeat(padding));
             let mut reader = JsonReader::new(json.as_bytes());
             for mark in [b'[', b','] {
-                assert!(!reader.skip(b']').await.unwrap() && reader.skip(mark).await.unwrap());
+                assert!(!reader.skip(b']').await.unwrap());
+                assert!(reader.skip(mark).await.unwrap());
                 assert_eq!(reader.value().await.unwrap().trim_ascii(), item.as_bytes());
             }
             assert!(reader.skip(b']').await.unwrap());

@@ -37,7 +37,8 @@ async fn every_service_gets_one_event_for_a_reason_also_under_throttling() {
     reporter.set((0..1100).flat_map(|number| ["one", "two"].map(|cause| invalid(&format!("web-{number}"), cause))));
     sleep(Duration::from_mins(1)).await;
     let events = kubernetes.list("events");
-    assert!(events.len() == 1100 && events.iter().all(|event| text(&event["note"]) == "one. two"));
+    assert_eq!(events.len(), 1100);
+    assert!(events.iter().all(|event| text(&event["note"]) == "one. two"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,7 +45,8 @@ async fn leader_and_standby() -> (FakeKubernetes, Candidate, Candidate) {
     let kubernetes = FakeKubernetes::default();
     let (first, second) = (Candidate::join(&kubernetes).await, Candidate::join(&kubernetes).await);
     sleep(100 * SECOND).await;
-    assert!(first.leads() && !second.leads());
+    assert!(first.leads());
+    assert!(!second.leads());
     (kubernetes, first, second)
 }
 
@@ -53,7 +54,8 @@ async fn leader_and_standby() -> (FakeKubernetes, Candidate, Candidate) {
 async fn a_standby_takes_over_at_once_from_a_leader_that_resigns() {
     let (_, first, second) = leader_and_standby().await;
     first.resign.cancel();
-    assert!(second.time_until_leading().await < SECOND / 10 && !first.leads());
+    assert!(second.time_until_leading().await < SECOND / 10);
+    assert!(!first.leads());
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,7 +63,8 @@ async fn a_standby_takes_over_within_the_duration_from_one_that_crashed() {
     let (_, first, second) = leader_and_standby().await;
     first.task.abort();
     let took = second.time_until_leading().await;
-    assert!((10 * SECOND..15 * SECOND).contains(&took) && !first.leads(), "{took:?}");
+    assert!((10 * SECOND..15 * SECOND).contains(&took), "{took:?}");
+    assert!(!first.leads(), "{took:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -53,7 +53,8 @@ async fn a_watch_that_is_too_old_lists_again() {
     sync.kubernetes
         .judge(move |request| (request.contains("slices?&watch") && std::mem::take(&mut once)).then_some(410));
     settle().await;
-    assert!(sync.kubernetes.requests(SLICE_LISTS) == 2 && sync.is_ready());
+    assert_eq!(sync.kubernetes.requests(SLICE_LISTS), 2);
+    assert!(sync.is_ready());
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,12 +124,16 @@ async fn an_empty_etcd_is_another_cluster_until_the_old_one_is_back() {
 
     sync.kubernetes.restore(Backup::default());
     sync.kubernetes.judge(|_| None);
-    assert!(sync.written().await.is_empty() && sync.put(&kube_system).await.is_empty());
+    assert!(sync.written().await.is_empty());
+    assert!(sync.put(&kube_system).await.is_empty());
     sleep(Duration::from_mins(1)).await;
-    assert!(sync.exports().len() == 2 && sync.reports(Reason::Claimed, "-owner-id=uid-3") && !sync.is_ready());
+    assert_eq!(sync.exports().len(), 2);
+    assert!(sync.reports(Reason::Claimed, "-owner-id=uid-3"));
+    assert!(!sync.is_ready());
 
     sync.kubernetes.restore(backup);
     sync.kubernetes.judge(|_| None);
-    assert!(sync.written().await.is_empty() && sync.is_ready());
+    assert!(sync.written().await.is_empty());
+    assert!(sync.is_ready());
     assert_eq!(sync.put(&slice("shop/web.a", &["10.0.0.1"])).await.len(), 1);
 }

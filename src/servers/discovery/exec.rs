@@ -62,7 +62,9 @@ mod tests {
     #[tokio::test]
     async fn a_failure_shows_its_status_and_stderr_but_no_secret() {
         let error = shell("echo denied $0 >&2; exit 3").await.unwrap_err();
-        assert!(error.contains("status: 3") && error.contains("denied") && !error.contains("hunter2"), "{error}");
+        assert!(error.contains("status: 3"), "{error}");
+        assert!(error.contains("denied"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
     }
 
     #[tokio::test]

@@ -220,7 +220,8 @@ mod tests {
             ("provider=k8s namespace=../x", "no namespace"),
         ] {
             let error = parse_sources(text).unwrap_err();
-            assert!(error.contains(fix) && !error.contains("hunter2"), "{text}: {error}");
+            assert!(error.contains(fix), "{text}: {error}");
+            assert!(!error.contains("hunter2"), "{text}: {error}");
         }
     }
 }

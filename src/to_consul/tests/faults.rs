@@ -29,7 +29,8 @@ async fn a_refused_step_backs_off_while_the_rest_of_its_name_goes_on() {
     assert!(sync.consul.requests_to("/v1/txn") < 30);
     sync.consul.state().denied.clear();
     sleep(Duration::from_secs(31)).await;
-    assert!(sync.exports().len() == 3 && !sync.reports(Reason::Refused, ""));
+    assert_eq!(sync.exports().len(), 3);
+    assert!(!sync.reports(Reason::Refused, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,7 +48,8 @@ async fn changes_during_an_outage_of_consul_cross_after_it() {
     sync.consul.state().faults.insert([127, 0, 0, 1].into(), Fault::Down);
     sync.kubernetes.put(&slice("shop/web.a", &["!10.0.0.1"]));
     sleep(Duration::from_mins(20)).await;
-    assert!(!sync.is_ready() && sync.status.liveness.stuck().is_none());
+    assert!(!sync.is_ready());
+    assert!(sync.status.liveness.stuck().is_none());
     sync.consul.state().faults.clear();
     settle().await;
     assert!(sync.is_ready());
@@ -63,7 +65,8 @@ async fn a_fight_slows_repairs_but_no_real_change_and_ends_by_itself() {
         sync.consul.deregister(NODE, text(&id));
         sleep(Duration::from_millis(200)).await;
     }
-    assert!((5..25).contains(&repairs) && sync.reports(Reason::Fight, "shop/web"), "{repairs}");
+    assert!((5..25).contains(&repairs), "{repairs}");
+    assert!(sync.reports(Reason::Fight, "shop/web"), "{repairs}");
 
     sync.kubernetes.put(&slice("shop/web.b", &["10.0.0.2"]));
     sleep(Duration::from_millis(10)).await;
@@ -81,10 +84,12 @@ async fn a_claim_is_written_once_and_holds_against_others_with_its_tag() {
     sync.kubernetes.put(&service("shop/web", &[], json!({"spec": {"externalIPs": ["192.0.2.7"]}})));
     for other in ["-owner-id=west", "-owner-id="] {
         assert!(sync.restart(&[other]).await.is_empty());
-        assert!(sync.reports(Reason::Claimed, "-owner-id=east") && !sync.is_ready());
+        assert!(sync.reports(Reason::Claimed, "-owner-id=east"));
+        assert!(!sync.is_ready());
     }
     sync.restart(&["-owner-id=west", "-consul-k8s-tag=another tag"]).await;
-    assert!(sync.is_ready() && sync.exports().len() == 1);
+    assert!(sync.is_ready());
+    assert_eq!(sync.exports().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +98,8 @@ async fn a_claim_that_appears_later_stops_the_writes() {
     let claimed = json!({"Node": NODE, "Meta": {"catalog-sync-owner-k8s": "west"}});
     sync.consul.write(&[json!({"Node": {"Verb": "set", "Node": claimed}})]);
     settle().await;
-    assert!(sync.put(&slice("shop/web.a", &[])).await.is_empty() && sync.reports(Reason::Claimed, "west"));
+    assert!(sync.put(&slice("shop/web.a", &[])).await.is_empty());
+    assert!(sync.reports(Reason::Claimed, "west"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,11 +111,13 @@ async fn a_name_that_may_not_move_stays_current_where_it_is_and_moves_later() {
     assert_eq!(sync.exports(), ["web 10.0.0.1:8080 critical"]);
     sync.put(&slice("shop/web.a", &["10.0.0.2"])).await;
     assert_eq!(sync.exports(), ["web 10.0.0.2:8080 passing"]);
-    assert!(sync.history().iter().all(|exports| !exports.is_empty()) && sync.reports(Reason::Refused, "shop/web"));
+    assert!(sync.history().iter().all(|exports| !exports.is_empty()));
+    assert!(sync.reports(Reason::Refused, "shop/web"));
 
     sync.consul.state().denied.clear();
     sleep(Duration::from_secs(31)).await;
-    assert!(sync.only_instance()["Node"] != NODE && !sync.reports(Reason::Refused, ""));
+    assert_ne!(sync.only_instance()["Node"], NODE);
+    assert!(!sync.reports(Reason::Refused, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,7 +141,8 @@ async fn shards_that_a_snapshot_brings_back_are_cleaned_up() {
     sync.restart(&[]).await;
     sync.consul.restore(snapshot);
     sleep(Duration::from_mins(1)).await;
-    assert!(sync.only_instance()["Node"] == NODE && sync.consul.state().catalog.nodes().len() == 1);
+    assert_eq!(sync.only_instance()["Node"], NODE);
+    assert_eq!(sync.consul.state().catalog.nodes().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -20,7 +20,8 @@ fn app(number: usize) -> [Value; 2] {
 
 async fn ten_apps() -> Harness {
     let sync = Harness::with(&GOOD, &(0..10).flat_map(app).collect::<Vec<_>>()).await;
-    assert!(sync.is_ready() && sync.exports().len() == 20);
+    assert!(sync.is_ready());
+    assert_eq!(sync.exports().len(), 20);
     sync
 }
 
@@ -46,12 +47,14 @@ async fn each_typo_is_held_with_its_cause_until_it_is_taken_back_or_meant() {
         let mut sync = ten_apps().await;
         sync.restart(&[GOOD[0], "-removal-limit=60%", typo]).await;
         sleep(Duration::from_mins(25)).await;
-        assert!(old_instances(&sync) == 20 && !sync.is_ready(), "{typo}");
+        assert_eq!(old_instances(&sync), 20, "{typo}");
+        assert!(!sync.is_ready(), "{typo}");
         assert!(sync.reports(Reason::Held, "10 of 10 exported names (s0, s1, s2, ...)"), "{typo}");
         assert!(sync.reports(Reason::Held, cause), "{typo}: {:?}", sync.status.conditions.list());
 
         sync.restart(&[GOOD[0], "-removal-limit=100%", typo]).await;
-        assert!(old_instances(&sync) == 0 && sync.is_ready(), "{typo}");
+        assert_eq!(old_instances(&sync), 0, "{typo}");
+        assert!(sync.is_ready(), "{typo}");
     }
 }
 
@@ -63,9 +66,11 @@ async fn a_name_whose_service_has_lost_every_address_counts_too() {
     manifests.push(node("node-a", &[("InternalIP", "192.0.2.1")]));
     let mut sync = Harness::with(&[GOOD[0], "-node-port-sync-type=InternalOnly"], &manifests).await;
     let before = sync.exports();
-    assert!(sync.restart(&GOOD).await.is_empty() && sync.reports(Reason::Held, "no address"));
+    assert!(sync.restart(&GOOD).await.is_empty());
+    assert!(sync.reports(Reason::Held, "no address"));
     sync.put(&slice("shop/s0.a", &["!10.0.0.1", "10.0.0.2"])).await;
-    assert!(sync.exports() == before && !before.is_empty());
+    assert_eq!(sync.exports(), before);
+    assert!(!before.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,7 +79,8 @@ async fn what_is_seen_being_deleted_is_never_held() {
     (0..5).for_each(|number| sync.kubernetes.delete(&app(number)[0]));
     (5..10).for_each(|number| sync.kubernetes.delete(&app(number)[1]));
     settle().await;
-    assert!(sync.exports().is_empty() && !sync.reports(Reason::Held, ""));
+    assert!(sync.exports().is_empty());
+    assert!(!sync.reports(Reason::Held, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,13 +120,16 @@ async fn a_held_ingress_outlives_the_pods_behind_it() {
 async fn the_rest_keeps_crossing_and_the_hold_ends_once_it_is_within_the_limit() {
     let mut sync = ten_apps().await;
     restart_without(&mut sync, 4, &GOOD).await;
-    assert!(sync.reports(Reason::Held, "4 of 10") && !sync.is_ready());
+    assert!(sync.reports(Reason::Held, "4 of 10"));
+    assert!(!sync.is_ready());
     assert_eq!(sync.put(&slice("shop/s9.a", &["!10.0.9.1", "10.0.9.2"])).await.len(), 1);
     assert_eq!(sync.delete(&app(8)[0]).await.len(), 2);
 
     sync.put(&app(0)[1]).await;
     sync.put(&app(0)[0]).await;
-    assert!(old_instances(&sync) == 12 && sync.is_ready() && !sync.reports(Reason::Held, ""));
+    assert_eq!(old_instances(&sync), 12);
+    assert!(sync.is_ready());
+    assert!(!sync.reports(Reason::Held, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,7 +147,8 @@ async fn lists_of_single_namespaces_are_judged_together() {
     });
     sync.restart(&[&flags[..], &["-k8s-default-sync=false"]].concat()).await;
     sleep(Duration::from_mins(1)).await;
-    assert!(sync.exports().len() == 6 && sync.reports(Reason::Held, "6 of 6"));
+    assert_eq!(sync.exports().len(), 6);
+    assert!(sync.reports(Reason::Held, "6 of 6"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,7 +159,8 @@ async fn a_restored_etcd_is_held_and_leaves_a_running_replica_ready() {
     sync.restart(&GOOD).await;
     sync.kubernetes.restore(empty);
     sleep(Duration::from_mins(15)).await;
-    assert!(sync.exports().len() == 20 && sync.is_ready());
+    assert_eq!(sync.exports().len(), 20);
+    assert!(sync.is_ready());
     assert!(sync.reports(Reason::Held, "another cluster"));
 }
 
@@ -158,7 +169,8 @@ async fn without_a_limit_over_half_goes_and_is_noted() {
     for (apps, is_noted) in [(5, false), (6, true)] {
         let mut sync = ten_apps().await;
         restart_without(&mut sync, apps, &GOOD[..1]).await;
-        assert!(old_instances(&sync) == 20 - 2 * apps && sync.is_ready());
+        assert_eq!(old_instances(&sync), 20 - 2 * apps);
+        assert!(sync.is_ready());
         assert_eq!(sync.has_noted_mass_removal("to_consul"), is_noted);
     }
 }

@@ -64,10 +64,8 @@ async fn a_wrong_entry_changes_nothing_even_across_a_restart() {
     for list in ["", "rpc", "rcp=calls", "rpc=", "=calls", "rpc=calls http=x", "rpc=WEB", "*, rcp=calls", &too_many] {
         let mut sync = synced(&[], &[(PORT_NAMES, "rpc=calls")]).await;
         assert!(sync.put(&web(&[(PORT_NAMES, list)])).await.is_empty(), "{list}");
-        assert!(
-            sync.restart(&["-to-k8s=false"]).await.is_empty() && sync.reports(Reason::Unknown, PORT_NAMES),
-            "{list}"
-        );
+        assert!(sync.restart(&["-to-k8s=false"]).await.is_empty(), "{list}");
+        assert!(sync.reports(Reason::Unknown, PORT_NAMES), "{list}");
         sync.put(&web(&[])).await;
         assert_eq!(names(&sync), "web:8080", "{list}");
     }
@@ -77,7 +75,9 @@ async fn a_wrong_entry_changes_nothing_even_across_a_restart() {
 async fn a_flip_under_three_names_is_three_checks_in_one_transaction() {
     let sync = synced(&[], &[(PORT_NAMES, "*"), (POD_TAGS, "true")]).await;
     let ops = sync.put(&slice("shop/web.a", &["!10.0.0.1"])).await;
-    assert!(ops.len() == 3 && ops.iter().all(|op| op["Check"].is_object()) && sync.history().len() == 1);
+    assert_eq!(ops.len(), 3);
+    assert!(ops.iter().all(|op| op["Check"].is_object()));
+    assert_eq!(sync.history().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,7 +102,8 @@ async fn a_pods_tag_is_its_host_name_or_else_its_name_and_changes_no_id() {
     sync.put(&pods).await;
     assert_eq!((&sync.only_instance()["Tags"][2], &sync.only_instance()["ID"]), (&json!("kafka-0"), &id));
     sync.put(&web(&[(POD_TAGS, "yes")])).await;
-    assert!(sync.only_instance()["Tags"] == json!(["k8s"]) && sync.reports(Reason::Invalid, POD_TAGS));
+    assert_eq!(sync.only_instance()["Tags"], json!(["k8s"]));
+    assert!(sync.reports(Reason::Invalid, POD_TAGS));
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,7 +30,9 @@ async fn an_idle_hour_writes_nothing_and_looks_alive() {
     let sync = web().await;
     sync.consul.state().transactions.clear();
     sleep(Duration::from_hours(1)).await;
-    assert!(sync.history().is_empty() && sync.is_ready() && sync.status.liveness.stuck().is_none());
+    assert!(sync.history().is_empty());
+    assert!(sync.is_ready());
+    assert!(sync.status.liveness.stuck().is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,7 +66,8 @@ async fn a_change_of_health_overtakes_a_first_load() {
     }
     sync.put(&slice("shop/web.a", &["10.0.0.1", "!10.0.0.2"])).await;
     let flipped = sync.history().iter().position(|exports| exports.iter().any(|line| line.ends_with("critical")));
-    assert!(flipped.unwrap() <= 1 && sync.history().len() > 20, "{flipped:?}");
+    assert!(flipped.unwrap() <= 1, "{flipped:?}");
+    assert!(sync.history().len() > 20, "{flipped:?}");
 }
 
 #[tokio::test(start_paused = true)]

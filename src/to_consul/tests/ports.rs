@@ -24,7 +24,8 @@ fn in_hash_order(pods: &[&str]) -> Value {
 async fn the_first_port_is_the_services_and_a_new_one_moves_no_traffic() {
     let only_http = merged(slice("shop/web.a", &["10.0.0.1"]), json!({"ports": [{"name": "http", "port": 8080}]}));
     let sync = Harness::with(&[], &[web(&[]), only_http]).await;
-    assert!(sync.put(&in_hash_order(&["10.0.0.1"])).await.is_empty() && !sync.reports(Reason::Degraded, "shop/web"));
+    assert!(sync.put(&in_hash_order(&["10.0.0.1"])).await.is_empty());
+    assert!(!sync.reports(Reason::Degraded, "shop/web"));
     assert_eq!(
         Harness::with(&[], &[web(&[]), in_hash_order(&["10.0.0.1"])]).await.exports(),
         ["web 10.0.0.1:8080 passing"]
@@ -37,12 +38,14 @@ async fn the_port_of_the_old_rule_is_kept_for_new_pods_too_until_the_annotation_
     let mut sync = Harness::with(&[], &[web(&[("port", "rpc")]), in_hash_order(&["10.0.0.1"])]).await;
     sync.crash();
     sync.kubernetes.put(&web(&[]));
-    assert!(sync.restart(&[]).await.is_empty() && sync.reports(Reason::Degraded, "service-port"));
+    assert!(sync.restart(&[]).await.is_empty());
+    assert!(sync.reports(Reason::Degraded, "service-port"));
     sync.put(&in_hash_order(&["10.0.0.2", "10.0.0.3"])).await;
     assert_eq!(sync.exports(), ["web 10.0.0.2:9090 passing", "web 10.0.0.3:9090 passing"]);
 
     sync.put(&web(&[("port", "http")])).await;
-    assert!(sync.put(&web(&[])).await.is_empty() && !sync.reports(Reason::Degraded, "service-port"));
+    assert!(sync.put(&web(&[])).await.is_empty());
+    assert!(!sync.reports(Reason::Degraded, "service-port"));
     assert_eq!(sync.exports(), ["web 10.0.0.2:8080 passing", "web 10.0.0.3:8080 passing"]);
 }
 
@@ -68,7 +71,8 @@ async fn a_name_with_ports_keeps_them_without_the_flag_and_no_instance_is_ever_s
         let written = &sync.consul.state().transactions;
         assert_eq!(written.len(), calls);
         for instance in written.iter().flat_map(|write| write.after.instances()) {
-            assert!(instance["Ports"] == ports && instance["Checks"][0].is_object(), "{instance}");
+            assert_eq!(instance["Ports"], ports, "{instance}");
+            assert!(instance["Checks"][0].is_object(), "{instance}");
         }
     }
 }

@@ -138,7 +138,8 @@ async fn one_order_decides_among_several_and_a_restart_writes_nothing() {
     let mut sync =
         synced(&["-enable-ingress"], &[&fronts[..], &[gateway(&json!([listener(json!({}))]))]].concat()).await;
     for (front, expected) in fronts.iter().zip(["ingress:80", "b:80", "c:80", "a:80"]) {
-        assert!(sync.restart(&[FLAGS, &["-enable-ingress"]].concat()).await.is_empty() && sockets(&sync) == expected);
+        assert!(sync.restart(&[FLAGS, &["-enable-ingress"]].concat()).await.is_empty());
+        assert_eq!(sockets(&sync), expected);
         sync.delete(front).await;
     }
     assert_eq!(sockets(&sync), POD);
@@ -165,9 +166,8 @@ async fn what_cannot_be_read_keeps_the_way_in_and_health_goes_on() {
         sync.kubernetes.put(&slice("shop/web.a", &["!10.0.0.1"]));
         sync.restart(FLAGS).await;
         assert_eq!(sync.exports(), ["new 10.0.0.9:8080 passing", "web a.example.com:80 critical"], "{fault:?}");
-        assert!(
-            sync.is_ready() && (sync.reports(Reason::Unavailable, "") || sync.reports(Reason::Unknown, "HTTPRoute"))
-        );
+        assert!(sync.is_ready());
+        assert!((sync.reports(Reason::Unavailable, "") || sync.reports(Reason::Unknown, "HTTPRoute")));
     }
 }
 
@@ -179,7 +179,8 @@ async fn an_absent_kind_is_empty_also_after_a_takeover_and_is_picked_up_later() 
     standby.restart(&[FLAGS, &["-leader-elect"]].concat()).await;
     leader.crash();
     sleep(Duration::from_secs(20)).await;
-    assert!(sockets(&standby) == POD && standby.is_ready());
+    assert_eq!(sockets(&standby), POD);
+    assert!(standby.is_ready());
     leader.kubernetes.state().gateway_kinds = vec!["gateways", "httproutes"];
     sleep(Duration::from_secs(6)).await;
     assert_eq!(sockets(&standby), "a.example.com:80");

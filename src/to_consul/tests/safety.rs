@@ -34,7 +34,8 @@ async fn what_cannot_be_understood_changes_nothing_even_across_a_restart() {
         merged(pods(), json!({"endpoints": 7})),
     ] {
         let mut sync = Harness::with(&[], &[web(&named), pods()]).await;
-        assert!(sync.put(&broken).await.is_empty() && sync.reports(Reason::Unknown, ""), "{broken}");
+        assert!(sync.put(&broken).await.is_empty(), "{broken}");
+        assert!(sync.reports(Reason::Unknown, ""), "{broken}");
         assert!(sync.restart(&[]).await.is_empty(), "{broken}");
         assert_eq!(sync.delete(&web(&[])).await.len(), 4, "{broken}");
     }
@@ -62,10 +63,12 @@ async fn nothing_is_removed_until_every_watch_has_listed() {
         sync.crash();
         sync.kubernetes.delete(&web(&[]));
         sync.kubernetes.fail(failing, 500);
-        assert!(sync.restart(&["-enable-ingress"]).await.is_empty() && !sync.is_ready(), "{failing}");
+        assert!(sync.restart(&["-enable-ingress"]).await.is_empty(), "{failing}");
+        assert!(!sync.is_ready(), "{failing}");
         sync.kubernetes.recover();
         sleep(Duration::from_secs(10)).await;
-        assert!(sync.exports().is_empty() && sync.is_ready(), "{failing}");
+        assert!(sync.exports().is_empty(), "{failing}");
+        assert!(sync.is_ready(), "{failing}");
     }
 }
 
@@ -122,7 +125,8 @@ async fn a_check_that_somebody_added_stays() {
     let check =
         json!({"Node": NODE, "CheckID": "upkeep", "ServiceID": sync.only_instance()["ID"], "Status": "critical"});
     sync.consul.write(&[json!({"Check": {"Verb": "set", "Check": check}})]);
-    assert!(sync.written().await.is_empty() && sync.restart(&[]).await.is_empty());
+    assert!(sync.written().await.is_empty());
+    assert!(sync.restart(&[]).await.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -151,7 +151,8 @@ async fn multiport_lists_every_port_with_the_chosen_one_as_default() {
             ports.iter().map(|port| format!("{} {}", text(&port["Name"]), port["Port"])).collect::<Vec<_>>(),
             expected
         );
-        assert!(ports[0]["Default"] == true && ports[1]["Default"] == false);
+        assert_eq!(ports[0]["Default"], true);
+        assert_eq!(ports[1]["Default"], false);
         assert!(sync.restart(&["-consul-multiport"]).await.is_empty());
     }
 }
@@ -169,7 +170,8 @@ async fn with_one_address_and_two_ports_a_stored_instance_keeps_its_id() {
     let plain = ids(&sync)[0].1.clone();
     sync.put(&on_port("shop/low", "1")).await;
     let both = ids(&sync);
-    assert!(both[0].1 != plain && both[1].1 == plain);
+    assert_ne!(both[0].1, plain);
+    assert_eq!(both[1].1, plain);
 
     sync.delete(&on_port("shop/high", "2")).await;
     assert_eq!(ids(&sync), both[..1]);

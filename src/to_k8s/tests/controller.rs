@@ -34,7 +34,8 @@ async fn a_name_comes_and_goes_with_one_write_each_and_a_restart_needs_none() {
     assert_eq!(sync.imports(), DB);
     sync.restart(FLAGS).await;
     sleep(Duration::from_hours(1)).await;
-    assert!(sync.kubernetes_writes() == 1 && sync.status.liveness.stuck().is_none());
+    assert_eq!(sync.kubernetes_writes(), 1);
+    assert!(sync.status.liveness.stuck().is_none());
     sync.consul.deregister("vm", "db");
     sleep(Duration::from_millis(5)).await;
     assert_eq!((sync.imports().len(), sync.kubernetes_writes()), (0, 2));
@@ -47,10 +48,12 @@ async fn an_outage_of_consul_removes_nothing_even_across_a_restart() {
     sync.consul.deregister("vm", "db");
     sync.restart(FLAGS).await;
     sleep(Duration::from_mins(5)).await;
-    assert!(sync.imports() == DB && !sync.is_ready());
+    assert_eq!(sync.imports(), DB);
+    assert!(!sync.is_ready());
     sync.consul.state().faults.clear();
     settle().await;
-    assert!(sync.imports().is_empty() && sync.is_ready());
+    assert!(sync.imports().is_empty());
+    assert!(sync.is_ready());
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,14 +63,13 @@ async fn a_refused_import_backs_off_and_holds_up_no_other() {
     sync.consul.deregister("vm", "db");
     sync.consul.register("vm", "web", json!({}));
     sleep(Duration::from_mins(5)).await;
-    assert!(
-        sync.imports().len() == 2
-            && sync.reports(Reason::Refused, "refuses to remove")
-            && sync.kubernetes_writes() < 30
-    );
+    assert_eq!(sync.imports().len(), 2);
+    assert!(sync.reports(Reason::Refused, "refuses to remove"));
+    assert!(sync.kubernetes_writes() < 30);
     sync.kubernetes.recover();
     sleep(Duration::from_secs(31)).await;
-    assert!(sync.imports().len() == 1 && !sync.reports(Reason::Refused, ""));
+    assert_eq!(sync.imports().len(), 1);
+    assert!(!sync.reports(Reason::Refused, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,13 +77,15 @@ async fn a_repair_keeps_what_others_added_and_a_takeover_ends_the_repairs() {
     let sync = importing(&["db"]).await;
     let edit = json!({"metadata": {"labels": {"team": "a"}}, "spec": {"externalName": "elsewhere"}});
     sync.put(&merged(only_service(&sync), edit)).await;
-    assert!(sync.imports() == DB && only_service(&sync)["metadata"]["labels"]["team"] == "a");
+    assert_eq!(sync.imports(), DB);
+    assert_eq!(only_service(&sync)["metadata"]["labels"]["team"], "a");
 
     sync.put(&service("default/db", &[], json!({}))).await;
     assert!(sync.reports(Reason::Taken, "default/db"));
     sync.consul.deregister("vm", "db");
     settle().await;
-    assert!(only_service(&sync)["spec"]["clusterIP"].is_string() && !sync.reports(Reason::Taken, ""));
+    assert!(only_service(&sync)["spec"]["clusterIP"].is_string());
+    assert!(!sync.reports(Reason::Taken, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,13 +96,11 @@ async fn a_fight_slows_repairs_and_ends_by_itself() {
         sync.kubernetes.delete(&import);
         sleep(Duration::from_millis(200)).await;
     }
-    assert!(
-        (5..25).contains(&sync.kubernetes_writes()) && sync.reports(Reason::Fight, "default/db"),
-        "{}",
-        sync.kubernetes_writes()
-    );
+    assert!((5..25).contains(&sync.kubernetes_writes()), "{}", sync.kubernetes_writes());
+    assert!(sync.reports(Reason::Fight, "default/db"), "{}", sync.kubernetes_writes());
     sleep(Duration::from_mins(2)).await;
-    assert!(sync.imports() == DB && !sync.reports(Reason::Fight, ""));
+    assert_eq!(sync.imports(), DB);
+    assert!(!sync.reports(Reason::Fight, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,14 +124,12 @@ async fn throttling_pauses_all_writes_for_as_long_as_it_asks() {
         sync.consul.register("vm", name, json!({}));
     }
     sleep(Duration::from_mins(1)).await;
-    assert!(
-        sync.kubernetes_writes() <= 16 + 60 && sync.reports(Reason::Unavailable, "throttles"),
-        "{}",
-        sync.kubernetes_writes()
-    );
+    assert!(sync.kubernetes_writes() <= 16 + 60, "{}", sync.kubernetes_writes());
+    assert!(sync.reports(Reason::Unavailable, "throttles"), "{}", sync.kubernetes_writes());
     sync.kubernetes.recover();
     settle().await;
-    assert!(sync.imports().len() == 300 && !sync.reports(Reason::Unavailable, ""));
+    assert_eq!(sync.imports().len(), 300);
+    assert!(!sync.reports(Reason::Unavailable, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +147,8 @@ async fn a_name_that_flaps_is_no_fight() {
         sync.consul.register("vm", "db", json!({}));
         settle().await;
     }
-    assert!(sync.imports() == DB && !sync.reports(Reason::Fight, ""));
+    assert_eq!(sync.imports(), DB);
+    assert!(!sync.reports(Reason::Fight, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,10 +158,12 @@ async fn a_name_that_starts_with_a_digit_is_imported_once_the_api_server_allows_
     sync.consul.register("vm", "3scale", json!({}));
     sync.restart(FLAGS).await;
     sleep(Duration::from_mins(5)).await;
-    assert!(sync.reports(Reason::Invalid, "starting with a letter") && sync.kubernetes_writes() == 1);
+    assert!(sync.reports(Reason::Invalid, "starting with a letter"));
+    assert_eq!(sync.kubernetes_writes(), 1);
     sync.kubernetes.recover();
     sleep(Duration::from_mins(7)).await;
-    assert!(sync.imports() == ["3scale -> 3scale.service.consul"] && !sync.reports(Reason::Invalid, ""));
+    assert_eq!(sync.imports(), ["3scale -> 3scale.service.consul"]);
+    assert!(!sync.reports(Reason::Invalid, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -176,7 +179,8 @@ async fn a_datacenter_that_the_servers_do_not_know_loses_no_import() {
     sync.consul.deregister("vm", "far");
     let before = sync.imports();
     sync.restart(&[FLAGS[0], "-datacenter=east"]).await;
-    assert!(sync.imports() == before && sync.reports(Reason::Unknown, "default/far: it may come from datacenter east"));
+    assert_eq!(sync.imports(), before);
+    assert!(sync.reports(Reason::Unknown, "default/far: it may come from datacenter east"));
 
     sync.consul.register("vm", "near", json!({}));
     settle().await;

@@ -54,7 +54,8 @@ async fn a_former_primary_goes_although_acls_hide_other_instances() {
     sync.consul.state().acl.hidden.push("vm-1".into());
     register(&sync, 0, "pg_main 10.0.0.1 5432 replica");
     settle().await;
-    assert!(sync.endpoints("writer").is_empty() && sync.reports(Reason::Hidden, "team/writer"));
+    assert!(sync.endpoints("writer").is_empty());
+    assert!(sync.reports(Reason::Hidden, "team/writer"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -97,12 +98,15 @@ async fn each_mistake_is_reported_and_only_a_clear_one_removes() {
         let mut sync = declaring(&writer(json!({}))).await;
         sync.publish_events();
         sync.put(&manifest).await;
-        assert!(sync.reports(reason, phrase) && sync.is_ready(), "{phrase}: {:?}", sync.status.conditions.list());
+        assert!(sync.reports(reason, phrase), "{phrase}: {:?}", sync.status.conditions.list());
+        assert!(sync.is_ready(), "{phrase}: {:?}", sync.status.conditions.list());
         assert_eq!(sync.endpoints("writer"), PRIMARY[..usize::from(stays)], "{phrase}");
         let event = &sync.kubernetes.list("events")[0];
-        assert!(event["action"] == "Import" && event["regarding"]["name"] == "writer", "{event}");
+        assert_eq!(event["action"], "Import", "{event}");
+        assert_eq!(event["regarding"]["name"], "writer", "{event}");
         sync.put(&writer(json!({}))).await;
-        assert!(sync.endpoints("writer") == PRIMARY && !sync.reports(reason, "team/writer"), "{phrase}");
+        assert_eq!(sync.endpoints("writer"), PRIMARY, "{phrase}");
+        assert!(!sync.reports(reason, "team/writer"), "{phrase}");
     }
 }
 
@@ -117,7 +121,8 @@ async fn a_datacenter_that_is_out_of_reach_holds_up_no_other_and_never_stands_in
     sync.crash();
     sync.consul.deregister("vm-0", "id");
     sync.restart(&[FLAGS, &["-datacenter=eu2"]].concat()).await;
-    assert!(sync.endpoints("writer").len() == 1 && sync.reports(Reason::Unknown, "team/writer"));
+    assert_eq!(sync.endpoints("writer").len(), 1);
+    assert!(sync.reports(Reason::Unknown, "team/writer"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,7 +134,8 @@ async fn a_namespace_that_is_not_allowed_is_told_once_by_whichever_direction_see
         sync.publish_events();
         settle().await;
         assert!(sync.reports(Reason::Invalid, "add -import-into-namespace=team"), "{flags:?}");
-        assert!(sync.endpoints("writer").is_empty() && sync.kubernetes.list("events").len() == 1, "{flags:?}");
+        assert!(sync.endpoints("writer").is_empty(), "{flags:?}");
+        assert_eq!(sync.kubernetes.list("events").len(), 1, "{flags:?}");
     }
 }
 
@@ -161,7 +167,8 @@ async fn another_installations_slices_stay_and_ours_go_when_the_namespace_is_no_
     let mut sync = declaring(&writer(json!({}))).await;
     let mut other = sync.sibling();
     other.restart(&["-to-consul=false", "-k8s-write-namespace=second", "-import-into-namespace=other"]).await;
-    assert!(sync.endpoints("writer") == PRIMARY && !other.reports(Reason::Invalid, "team"));
+    assert_eq!(sync.endpoints("writer"), PRIMARY);
+    assert!(!other.reports(Reason::Invalid, "team"));
     sync.restart(&["-import-into-namespace=third"]).await;
     assert!(sync.endpoints("writer").is_empty());
 }

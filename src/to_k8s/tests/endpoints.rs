@@ -128,16 +128,20 @@ async fn a_bad_instance_harms_only_itself() {
 async fn the_type_follows_the_kind_of_address_in_place() {
     let sync = importing(&["db DB.example.com. 5432"]).await;
     let uid = only(&sync, "services")["metadata"]["uid"].clone();
-    assert!(sync.imports() == ["db -> db.example.com"] && !sync.reports(Reason::Invalid, ""));
+    assert_eq!(sync.imports(), ["db -> db.example.com"]);
+    assert!(!sync.reports(Reason::Invalid, ""));
     register(&sync, 1, "db other.example.com 5432");
     settle().await;
-    assert!(sync.imports() == ["db -> db.service.consul"] && sync.reports(Reason::Degraded, "several host names"));
+    assert_eq!(sync.imports(), ["db -> db.service.consul"]);
+    assert!(sync.reports(Reason::Degraded, "several host names"));
     register(&sync, 1, "db 10.0.0.1 5432");
     settle().await;
-    assert!(sync.imports().is_empty() && sync.endpoints("db") == ["10.0.0.1:5432"]);
+    assert!(sync.imports().is_empty());
+    assert_eq!(sync.endpoints("db"), ["10.0.0.1:5432"]);
     sync.consul.deregister("vm-1", "id");
     settle().await;
-    assert!(sync.imports() == ["db -> db.example.com"] && sync.endpoints("db").is_empty());
+    assert_eq!(sync.imports(), ["db -> db.example.com"]);
+    assert!(sync.endpoints("db").is_empty());
     assert_eq!(only(&sync, "services")["metadata"]["uid"], uid);
 }
 
@@ -174,7 +178,8 @@ async fn of_names_that_clash_the_incumbent_wins_and_else_the_one_without_mapping
     sync.consul.state().acl.hidden.clear();
     sync.consul.deregister("vm-0", "id");
     settle().await;
-    assert!(sync.endpoints("a-b") == ["10.0.0.5:80"] && !sync.reports(Reason::Taken, "a-b"));
+    assert_eq!(sync.endpoints("a-b"), ["10.0.0.5:80"]);
+    assert!(!sync.reports(Reason::Taken, "a-b"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -191,7 +196,8 @@ async fn switching_off_finishes_even_if_the_right_to_slices_comes_late() {
 
     sync.kubernetes.fail("endpointslices", 403);
     sync.restart(&[OFF]).await;
-    assert!(sync.imports() == ["db -> db.service.consul"] && sync.is_ready());
+    assert_eq!(sync.imports(), ["db -> db.service.consul"]);
+    assert!(sync.is_ready());
     assert!(sync.reports(Reason::Unavailable, "endpointslices"));
     sync.kubernetes.recover();
     sync.restart(&[OFF]).await;
@@ -205,16 +211,16 @@ async fn damage_is_repaired_and_a_takeover_takes_our_slices_away() {
     let sync = importing(&["db 10.0.0.1 80"]).await;
     let edit = json!({"metadata": {"labels": {"team": "a"}}, "ports": [{"name": "default"}], "endpoints": []});
     sync.put(&merged(only(&sync, "endpointslices"), edit)).await;
-    assert!(
-        sync.endpoints("db") == ["10.0.0.1:80"] && only(&sync, "endpointslices")["metadata"]["labels"]["team"] == "a"
-    );
+    assert_eq!(sync.endpoints("db"), ["10.0.0.1:80"]);
+    assert_eq!(only(&sync, "endpointslices")["metadata"]["labels"]["team"], "a");
 
     sync.delete(&only(&sync, "services")).await;
     let owner = &only(&sync, "endpointslices")["metadata"]["ownerReferences"][0];
     assert_eq!(text(&owner["uid"]), only(&sync, "services")["metadata"]["uid"]);
 
     sync.put(&merged(only(&sync, "services"), json!({"spec": {"selector": {"app": "db"}}}))).await;
-    assert!(sync.endpoints("db").is_empty() && sync.reports(Reason::Taken, "default/db"));
+    assert!(sync.endpoints("db").is_empty());
+    assert!(sync.reports(Reason::Taken, "default/db"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -226,10 +232,8 @@ async fn a_slice_that_is_refused_holds_back_no_health() {
     sync.consul.set_health("vm-0", "id", "critical");
     sync.consul.deregister("vm-1", "id");
     sleep(Duration::from_millis(50)).await;
-    assert!(
-        sync.endpoints("db") == ["!10.0.0.1:80"]
-            && sync.reports(Reason::Refused, "create its EndpointSlice db-consul-")
-    );
+    assert_eq!(sync.endpoints("db"), ["!10.0.0.1:80"]);
+    assert!(sync.reports(Reason::Refused, "create its EndpointSlice db-consul-"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -240,10 +244,8 @@ async fn ranges_bind_endpoints_and_host_names_even_while_acls_hide_instances() {
     assert_eq!(sync.endpoints("db"), ["10.0.0.1:80"]);
     sync.consul.state().acl.hidden.clear();
     sleep(Duration::from_secs(35)).await;
-    assert!(
-        sync.reports(Reason::Invalid, "range of -import-deny-cidr")
-            && sync.reports(Reason::Invalid, "can't check a host")
-    );
+    assert!(sync.reports(Reason::Invalid, "range of -import-deny-cidr"));
+    assert!(sync.reports(Reason::Invalid, "can't check a host"));
     assert_eq!(sync.imports(), [""; 0]);
 
     sync.restart(&[OFF, "-import-deny-cidr=10.9.0.1"]).await;

@@ -33,12 +33,14 @@ async fn what_acls_hide_stays_whether_or_not_consul_marks_the_reply() {
             sync.restart(flags).await;
             sync.consul.state().acl.hidden.push(hidden.into());
             sleep(Duration::from_mins(3)).await;
-            assert!(sync.endpoints("db") == BOTH && sync.reports(Reason::Hidden, "default/db"), "{flags:?} {hidden}");
+            assert_eq!(sync.endpoints("db"), BOTH, "{flags:?} {hidden}");
+            assert!(sync.reports(Reason::Hidden, "default/db"), "{flags:?} {hidden}");
 
             sync.consul.state().acl.hidden.clear();
             sync.consul.deregister("vm-1", "id");
             settle().await;
-            assert!(sync.endpoints("db") == BOTH[..1] && !sync.reports(Reason::Hidden, ""), "{flags:?} {hidden}");
+            assert_eq!(sync.endpoints("db"), BOTH[..1], "{flags:?} {hidden}");
+            assert!(!sync.reports(Reason::Hidden, ""), "{flags:?} {hidden}");
         }
     }
 }
@@ -62,10 +64,12 @@ async fn a_restore_is_followed_but_empties_nothing_before_agents_have_had_their_
     sync.restart(ON).await;
     sync.consul.restore(snapshot);
     sleep(Duration::from_secs(100)).await;
-    assert!(sync.endpoints("db") == BOTH[..1] && sync.endpoints("new") == ["10.0.2.1:80"]);
+    assert_eq!(sync.endpoints("db"), BOTH[..1]);
+    assert_eq!(sync.endpoints("new"), ["10.0.2.1:80"]);
     assert!(sync.reports(Reason::Unknown, "restored from a snapshot that lacks new"));
     sleep(Duration::from_secs(100)).await;
-    assert!(sync.endpoints("new").is_empty() && sync.kubernetes.list("services").len() == 2);
+    assert!(sync.endpoints("new").is_empty());
+    assert_eq!(sync.kubernetes.list("services").len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,10 +82,8 @@ async fn a_restore_is_noticed_though_the_index_has_moved_on_and_a_later_removal_
         sync.restart(ON).await;
         sync.consul.restore_and_move_on(snapshot).await;
         settle().await;
-        assert!(
-            sync.endpoints("new") == ["10.0.2.1:80"] && sync.reports(Reason::Unknown, "restored"),
-            "{speaks_http2}"
-        );
+        assert_eq!(sync.endpoints("new"), ["10.0.2.1:80"], "{speaks_http2}");
+        assert!(sync.reports(Reason::Unknown, "restored"), "{speaks_http2}");
 
         sync.consul.deregister("vm-0", "id");
         settle().await;
@@ -99,15 +101,14 @@ async fn failing_watches_share_one_backoff_and_empty_nothing() {
     sync.consul.set_health("vm-7", "id", "critical");
     sleep(Duration::from_mins(1)).await;
     assert!(health_reads(&sync) - reads < 30, "{}", health_reads(&sync) - reads);
-    assert!(
-        !sync.is_ready()
-            && sync.reports(Reason::Unavailable, "instances of imports")
-            && sync.kubernetes_writes() == writes
-    );
+    assert!(!sync.is_ready());
+    assert!(sync.reports(Reason::Unavailable, "instances of imports"));
+    assert_eq!(sync.kubernetes_writes(), writes);
 
     sync.consul.state().health_status = None;
     sleep(Duration::from_secs(6)).await;
-    assert!(sync.is_ready() && sync.endpoints("db-7") == ["!10.0.0.7:80"]);
+    assert!(sync.is_ready());
+    assert_eq!(sync.endpoints("db-7"), ["!10.0.0.7:80"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,10 +133,8 @@ async fn watches_that_are_turned_away_give_way_to_polling_for_a_while() {
         sync.consul.state().health_status = None;
         sync.consul.set_health("vm-0", "id", "critical");
         sleep(Duration::from_secs(10)).await;
-        assert!(
-            sync.endpoints("db")[0] == "!10.0.0.1:80" && sync.reports(Reason::Degraded, "are polled"),
-            "{status:?}"
-        );
+        assert_eq!(sync.endpoints("db")[0], "!10.0.0.1:80", "{status:?}");
+        assert!(sync.reports(Reason::Degraded, "are polled"), "{status:?}");
         assert!(health_reads(&sync) < 40, "{status:?} {}", health_reads(&sync));
         sync.consul.state().ignores_indexes = false;
         sleep(Duration::from_mins(11)).await;
@@ -168,7 +167,8 @@ async fn only_a_leader_with_endpoints_to_import_reads_health() {
     sync.restart(&[OFF, "-import-into-namespace=*", "-leader-elect"]).await;
     let mut standby = sync.sibling();
     standby.restart(&[ON, &["-leader-elect"]].concat()).await;
-    assert!(standby.is_ready() && health_reads(&sync) == 0);
+    assert!(standby.is_ready());
+    assert_eq!(health_reads(&sync), 0);
     sync.crash();
     sleep(Duration::from_secs(20)).await;
     assert_eq!(sync.endpoints("db"), BOTH);
@@ -181,5 +181,6 @@ async fn a_service_that_has_gone_is_no_longer_read() {
     sleep(Duration::from_mins(1)).await;
     let reads = health_reads(&sync);
     sleep(Duration::from_mins(30)).await;
-    assert!(health_reads(&sync) == reads && sync.kubernetes.list("services").is_empty());
+    assert_eq!(health_reads(&sync), reads);
+    assert!(sync.kubernetes.list("services").is_empty());
 }

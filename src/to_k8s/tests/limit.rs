@@ -31,7 +31,8 @@ async fn ten_imports(flags: &[&str]) -> Harness {
         }
     }
     sync.restart(flags).await;
-    assert!(sync.is_ready() && usable(&sync) == 10);
+    assert!(sync.is_ready());
+    assert_eq!(usable(&sync), 10);
     sync
 }
 
@@ -59,11 +60,14 @@ async fn each_typo_is_held_with_its_cause_until_it_is_meant() {
         let mut sync = ten_imports(flags).await;
         sync.restart(&[flags, &[typo]].concat()).await;
         sleep(Duration::from_mins(25)).await;
-        assert!(usable(&sync) == 10 && !sync.is_ready(), "{typo}");
-        assert!(sync.reports(Reason::Held, "10 of 10 imports") && sync.reports(Reason::Held, cause), "{typo}");
+        assert_eq!(usable(&sync), 10, "{typo}");
+        assert!(!sync.is_ready(), "{typo}");
+        assert!(sync.reports(Reason::Held, "10 of 10 imports"), "{typo}");
+        assert!(sync.reports(Reason::Held, cause), "{typo}");
 
         sync.restart(&[flags, &[typo, "-removal-limit=10"]].concat()).await;
-        assert!(usable(&sync) == 0 && sync.is_ready(), "{typo}");
+        assert_eq!(usable(&sync), 0, "{typo}");
+        assert!(sync.is_ready(), "{typo}");
     }
 }
 
@@ -73,11 +77,14 @@ async fn a_list_that_lacks_too_many_is_held_with_its_endpoints_until_the_rest_is
         let sync = ten_imports(flags).await;
         deregister(&sync, 0..5);
         sleep(Duration::from_mins(5)).await;
-        assert!(usable(&sync) == 10 && sync.reports(Reason::Held, "5 of 10") && sync.is_ready(), "{flags:?}");
+        assert_eq!(usable(&sync), 10, "{flags:?}");
+        assert!(sync.reports(Reason::Held, "5 of 10"), "{flags:?}");
+        assert!(sync.is_ready(), "{flags:?}");
 
         (0..2).for_each(|number| register(&sync, number, &instance(number)));
         settle().await;
-        assert!(usable(&sync) == 7 && !sync.reports(Reason::Held, ""), "{flags:?}");
+        assert_eq!(usable(&sync), 7, "{flags:?}");
+        assert!(!sync.reports(Reason::Held, ""), "{flags:?}");
     }
 }
 
@@ -103,11 +110,14 @@ async fn a_start_on_an_empty_consul_holds_as_a_standby_too() {
         let mut standby = leader.sibling();
         standby.consul = with_instances(&[]).consul;
         standby.restart(flags).await;
-        assert!(standby.reports(Reason::Held, "another Consul") && !standby.is_ready(), "{flags:?}");
+        assert!(standby.reports(Reason::Held, "another Consul"), "{flags:?}");
+        assert!(!standby.is_ready(), "{flags:?}");
 
         leader.crash();
         sleep(Duration::from_mins(5)).await;
-        assert!(usable(&standby) == 10 && standby.reports(Reason::Held, "10 of 10") && !standby.is_ready());
+        assert_eq!(usable(&standby), 10);
+        assert!(standby.reports(Reason::Held, "10 of 10"));
+        assert!(!standby.is_ready());
     }
 }
 
@@ -117,7 +127,9 @@ async fn imports_that_stay_because_they_are_hidden_hold_back_no_other() {
     sync.consul.state().acl.hidden.extend((0..6).map(|number| format!("s{number}")));
     deregister(&sync, 6..8);
     sync.restart(PLAIN).await;
-    assert!(usable(&sync) == 8 && sync.is_ready() && !sync.reports(Reason::Held, ""));
+    assert_eq!(usable(&sync), 8);
+    assert!(sync.is_ready());
+    assert!(!sync.reports(Reason::Held, ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -125,5 +137,6 @@ async fn without_a_limit_over_half_goes_and_is_noted() {
     let sync = ten_imports(&[OFF]).await;
     deregister(&sync, 0..6);
     settle().await;
-    assert!(usable(&sync) == 4 && sync.has_noted_mass_removal("to_k8s"));
+    assert_eq!(usable(&sync), 4);
+    assert!(sync.has_noted_mass_removal("to_k8s"));
 }

@@ -136,7 +136,8 @@ proptest! {
         prop_assert_eq!(occupants.get("mine"), Some(&ServiceOwner::Foreign));
         for service in &services {
             let plan = plan(service, occupants.get(service), &list, &rules);
-            prop_assert!(plan.steps.is_empty() && plan.verdict == Verdict::Done);
+prop_assert!(plan.steps.is_empty());
+prop_assert_eq!(plan.verdict, Verdict::Done);
         }
     }
 

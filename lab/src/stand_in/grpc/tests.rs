@@ -62,7 +62,8 @@ fn calls_get_the_recorded_replies() {
     let id_and_address = &ONE_SERVER[4..ONE_SERVER.len() - 14];
     let version = hex(Consul::version().as_bytes());
     let servers = call(&consul, WATCH_SERVERS, &token, &());
-    assert!(servers.contains(id_and_address) && servers.ends_with(&version), "{servers}");
+    assert!(servers.contains(id_and_address), "{servers}");
+    assert!(servers.ends_with(&version), "{servers}");
     assert_eq!(call(&consul, WATCH_SERVERS, "", &()), "status 16");
     assert_eq!(call(&consul, FEATURES, &token, &()), "0a04080110010a04080210010a04080310010a020804");
     let login = Login { auth_method: "unknown".into(), bearer_token: "any".into(), ..Login::default() };
