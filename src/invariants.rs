@@ -24,7 +24,7 @@ use crate::{
         discovery::{exec::parse_output, source::parse_sources},
     },
     to_consul,
-    to_consul::{NameFilter, NameIndex, NamePattern, plan},
+    to_consul::{Circumstances, NameFilter, NameIndex, NamePattern, Witness, plan},
     to_k8s::{Address, Declaration, Ranges, classify},
 };
 
@@ -90,10 +90,10 @@ pub fn annotation_values(input: &str) {
         fixtures::service("shop/web", &pairs, json!({})),
         fixtures::slice("shop/web.a", &["10.0.0.1"]),
     );
-    index.update(&ObjectKey::new("shop", "web"), &cluster, &rules);
+    index.update(&ObjectKey::new("shop", "web"), Witness::Watch, &cluster, &rules);
     let inputs = to_consul::Inputs { cluster: &cluster, index: &index, nodes: &NodeStore::default(), rules: &rules };
-    for placed in index.names().flat_map(|name| plan(name, inputs).wanted) {
-        let (instance, meta) = (&placed.instance, placed.instance.meta.pairs());
+    for wanted in index.names().flat_map(|name| plan(name, inputs, Circumstances::default()).wanted) {
+        let (instance, meta) = (&wanted.instance, wanted.instance.meta.pairs());
         assert!((1..=255).contains(&instance.name.len()));
         assert!((1..=65535).contains(&instance.port));
         assert!((1..=65535).contains(&instance.weights.passing));

@@ -22,6 +22,7 @@ mod kubernetes;
 mod object_key;
 mod packed_texts;
 mod reconcile;
+mod rights;
 mod servers;
 mod status;
 mod subprocess;

@@ -9,7 +9,6 @@ use super::{
     list::{ListCache, NodeRights},
     nodes::{NodeCache, NodeClient, SOURCE_META},
     outage::Outage,
-    silence::Presence,
 };
 use crate::{
     consul::{Consul, Instance, ListedName, Namespace, Node, Right, ServiceEntry, TxnLimits},
@@ -23,7 +22,6 @@ pub struct Catalog {
     pub nodes: NodeCache,
     pub list: ListCache,
     pub node_rights: NodeRights,
-    pub presence: Presence,
     consul: Consul,
     status: Status,
 }
@@ -35,7 +33,6 @@ impl Catalog {
             nodes: NodeCache::new(NodeClient::new(consul, config), budget.clone(), status),
             list: ListCache::new(consul, &config.tag, config.datacenter.clone(), budget, status),
             node_rights: NodeRights::new(consul, status),
-            presence: Presence::default(),
             consul: consul.clone(),
             status: status.clone(),
         }

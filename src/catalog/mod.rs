@@ -3,19 +3,19 @@
 mod budget;
 mod cache;
 mod config;
-mod cursor;
 mod health;
 mod list;
 mod nodes;
 mod outage;
+mod query;
 mod silence;
 
 pub use budget::list_wait;
 pub use cache::Catalog;
 pub use config::Config;
-pub use cursor::Cursor;
 pub use health::{Coverage, Health, HealthCache, HealthChange, HealthStore, follow_health};
 pub use list::{Datacenter, HiddenNodes, Listed, local_token};
 pub use nodes::{Drift, NodeCache, NodeClient, NodeName, NodeStore, Op, SHARD_META, SOURCE_META, Shard, tag_in_key};
 pub use outage::Outage;
-pub use silence::{Presence, SILENCE_TYPE, is_silence_check, silence_check};
+pub use query::BlockingQuery;
+pub use silence::{GIVE_WAY_META, SILENCE_TYPE, is_silence_check, silence_check};

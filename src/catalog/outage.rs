@@ -45,6 +45,10 @@ impl Outage {
         }
     }
 
+    pub fn has_lasted(&self) -> bool {
+        self.backoff.is_persistent()
+    }
+
     pub fn end(&mut self) {
         self.backoff.reset();
         self.blocker.pass();

@@ -1,11 +1,12 @@
 //! The check that makes an instance of a silent cluster give way. Watchers add it, and its own cluster removes it.
 
 use compact_str::format_compact;
-use tokio::sync::{Notify, watch};
 
 use crate::consul::{Check, CheckState, CheckType, Index, Instance};
 
 const PREFIX: &str = "catalog-sync/silent/";
+/// An instance with this meta gives way to any other that passes, whatever their tags.
+pub const GIVE_WAY_META: (&str, &str) = ("catalog-sync-give-way", "always");
 pub const SILENCE_TYPE: CheckType = CheckType("catalog-sync-heartbeat");
 
 pub fn silence_check(instance: &Instance) -> Check {
@@ -16,13 +17,4 @@ pub fn silence_check(instance: &Instance) -> Check {
 
 pub fn is_silence_check(check: &Check) -> bool {
     check.id.starts_with(PREFIX)
-}
-
-/// What the export controller and the keeper of our heartbeat tell each other.
-#[derive(Default)]
-pub struct Presence {
-    /// No watcher takes us for silent, so none puts back a check that we remove.
-    pub is_alive: watch::Sender<bool>,
-    /// Fires when the controller finds such a check.
-    pub was_silenced: Notify,
 }

@@ -22,6 +22,11 @@ impl Failure {
         Self::Runtime(Diagnosis::new(cause), Retry::Useless)
     }
 
+    /// For a list of Kubernetes that has failed.
+    pub fn unlisted((why, retry): (Diagnosis, Retry)) -> Self {
+        Self::Runtime(why.about(Subject::Kubernetes), retry)
+    }
+
     pub fn diagnosis(&self) -> &Diagnosis {
         let (Self::Usage(diagnosis) | Self::Runtime(diagnosis, _)) = self;
         diagnosis

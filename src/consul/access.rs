@@ -19,7 +19,7 @@ pub const ANY_NAME: &str = "catalog-sync-any-name";
 pub struct Right {
     resource: &'static str,
     segment: String,
-    access: &'static str,
+    pub access: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
 }
@@ -104,11 +104,6 @@ impl Consul {
             }
         }
         Ok(Some(answers))
-    }
-
-    /// The right to read this service or node, in the namespace that imports come from.
-    pub fn right_to_import(&self, resource: &'static str, name: &str) -> Right {
-        Right::new(resource, name, "read").in_namespace(self.namespace())
     }
 
     /// Learns the token's partition and namespace, which stand in for flags that are not given.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{
+    access::Right,
     client::{Consul, segment},
     model::{Index, null_as_default},
     reads::{Answer, Blocking},
@@ -65,6 +66,12 @@ fn decode_keys(reply: &Reply) -> Result<Vec<KeyEntry>, Error> {
 impl Consul {
     pub fn key_namespace(&self) -> Option<&'static str> {
         self.has_namespaces().then_some("default")
+    }
+
+    /// Asks ahead, since Consul answers a read of keys without rights with nothing. Servers that can't be asked deny nothing.
+    pub async fn may_use_keys(&self, rights: impl IntoIterator<Item = Right>) -> Result<bool, Error> {
+        let rights: Vec<_> = rights.into_iter().map(|right| right.in_namespace(self.key_namespace())).collect();
+        Ok(self.authorize(None, &rights).await?.is_none_or(|allowed| !allowed.contains(&false)))
     }
 
     /// Those that start so. Unlike the read of one key, this is no error for a token without rights.

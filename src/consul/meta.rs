@@ -26,6 +26,10 @@ impl Meta {
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }
 
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
+    }
+
     pub fn pairs(&self) -> BTreeMap<CompactString, CompactString> {
         self.iter().map(|(key, value)| (key.into(), value.into())).collect()
     }

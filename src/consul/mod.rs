@@ -26,6 +26,6 @@ pub use node_replies::decode_in_pieces;
 pub use node_replies::{NodeChecks, NodeServices};
 pub use reads::{Answer, Blocking};
 pub use replies::{HealthEntry, ListedName, ServiceEntry, ServiceList};
-pub use txn::{CheckType, Outcome, Rejection, RejectionKind, TxnLimits, TxnSize, Write};
+pub use txn::{CheckType, Outcome, Rejection, RejectionKind, TxnFiller, TxnLimits, Write};
 
 pub use crate::servers::Error;

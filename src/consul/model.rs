@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::meta::Meta;
 
 /// A `ModifyIndex`, for compare-and-set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Eq, Serialize, Deserialize)]
 pub struct Index(pub u64);
 
 impl Index {

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use compact_str::CompactString;
 use http::Method;
+use tokio::time::Instant;
 
 use super::{
     client::{Consul, segment},
@@ -31,12 +32,14 @@ pub struct Answer<T> {
     pub filtered: bool,
     /// The token that it answers.
     pub token: Option<Token>,
+    /// See `Reply::connected`.
+    pub connected: Instant,
 }
 
 impl<T> Answer<T> {
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Answer<U> {
-        let Self { value, index, bytes, filtered, token } = self;
-        Answer { value: convert(value), index, bytes, filtered, token }
+        let Self { value, index, bytes, filtered, token, connected } = self;
+        Answer { value: convert(value), index, bytes, filtered, token, connected }
     }
 }
 
@@ -85,7 +88,8 @@ impl Consul {
         decode: impl FnOnce(&Reply) -> Result<T, Error> + Send + 'static,
     ) -> Result<Answer<T>, Error> {
         let reply = self.servers.call(request).await?;
-        let (index, bytes, filtered, token) = (reply.index, reply.body.len(), reply.filtered, reply.token.clone());
+        let Reply { index, filtered, connected, .. } = reply;
+        let (bytes, token) = (reply.body.len(), reply.token.clone());
         // A proxy's `{}` must not pass for an empty catalog.
         if index.is_none() && reply.status.is_success() {
             return Err(Error::Unreadable("it has no X-Consul-Index header".into()));
@@ -95,7 +99,7 @@ impl Consul {
         } else {
             tokio::task::spawn_blocking(move || decode(&reply)).await.map_err(|_| Error::Interrupted)??
         };
-        Ok(Answer { value, index: index.unwrap_or_default(), bytes, filtered, token })
+        Ok(Answer { value, index: index.unwrap_or_default(), bytes, filtered, token, connected })
     }
 
     pub(super) fn export_namespaces(&self) -> Option<&str> {

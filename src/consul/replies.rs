@@ -151,6 +151,8 @@ pub(super) fn decode_node_names(reply: &Reply) -> Result<BTreeSet<CompactString>
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::Instant;
+
     use super::*;
 
     fn reply(body: &'static str) -> Reply {
@@ -160,6 +162,7 @@ mod tests {
             filtered: false,
             token: None,
             is_http2: false,
+            connected: Instant::now(),
             body: body.into(),
         }
     }

@@ -17,6 +17,8 @@ pub enum Write {
     DeleteNode(Box<Node>),
     /// Without its `ports`, which a transaction would silently drop.
     PutInstance(Arc<Instance>),
+    /// Writes nothing, and fails the transaction unless the instance is there.
+    RequireInstance(Arc<Instance>),
     /// Takes its checks with it.
     DeleteInstance(Arc<Instance>),
     PutCheck(Arc<Instance>, Check, CheckType),
@@ -52,7 +54,7 @@ pub enum RejectionKind {
 impl Rejection {
     /// Consul answers 409 to all of these and gives them no code, so its words are read here, and only here.
     pub fn kind(&self) -> RejectionKind {
-        let stale = ["index is stale", "Missing node registration", "Missing service registration"];
+        let stale = ["index is stale", "Missing node registration", "Missing service registration", "doesn't exist"];
         if stale.iter().any(|text| self.why.ends_with(text)) {
             RejectionKind::Stale
         } else if self.why.contains("Permission denied") {
@@ -70,6 +72,7 @@ impl Write {
             Self::PutNode(node) | Self::DeleteNode(node) => node.index,
             Self::PutInstance(instance) | Self::DeleteInstance(instance) => instance.index,
             Self::PutCheck(_, check, _) | Self::DeleteCheck(_, check) => check.index,
+            Self::RequireInstance(_) => Index::ABSENT,
         }
     }
 
@@ -81,9 +84,10 @@ impl Write {
                     + instance.meta.size()
                     + instance.tags.iter().map(|tag| tag.len() + 3).sum::<usize>()
             }
-            Self::DeleteInstance(instance) | Self::PutCheck(instance, ..) | Self::DeleteCheck(instance, _) => {
-                3 * instance.id.len()
-            }
+            Self::RequireInstance(instance)
+            | Self::DeleteInstance(instance)
+            | Self::PutCheck(instance, ..)
+            | Self::DeleteCheck(instance, _) => 3 * instance.id.len(),
             Self::PutNode(_) | Self::DeleteNode(_) => 0,
         }
     }
@@ -117,7 +121,7 @@ impl TxnLimits {
     /// What servers before 1.14 take.
     const OLDER_OPS: usize = 64;
 
-    pub fn admit(self, size: TxnSize) -> bool {
+    fn admit(self, size: TxnSize) -> bool {
         size.ops <= self.0.ops && size.bytes <= self.0.bytes
     }
 
@@ -128,6 +132,34 @@ impl TxnLimits {
         } else {
             self.0.bytes = self.0.bytes.min(too_large.bytes / 2);
         }
+    }
+}
+
+/// Says what still fits into one transaction.
+pub struct TxnFiller {
+    limits: TxnLimits,
+    size: TxnSize,
+    is_empty: bool,
+}
+
+impl TxnFiller {
+    pub fn new(limits: TxnLimits) -> Self {
+        Self { limits, size: TxnSize::default(), is_empty: true }
+    }
+
+    /// With room for an operation on a key.
+    pub fn with_key(limits: TxnLimits) -> Self {
+        Self { size: TxnSize { ops: 1, bytes: 0 }, ..Self::new(limits) }
+    }
+
+    /// Takes all of these writes or none, and returns which. The first are always taken, so that Consul gets to judge.
+    pub fn add<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> bool {
+        let grown = self.size.plus(writes);
+        let fits = self.is_empty || self.limits.admit(grown);
+        if fits {
+            (self.size, self.is_empty) = (grown, false);
+        }
+        fits
     }
 }
 

@@ -154,7 +154,9 @@ fn match_results(ops: &[NodeWrite], results: Vec<TxnResult>) -> Vec<Option<Index
         let next = results.peek();
         let written = match write {
             Write::PutNode(_) => next?.node.as_ref(),
-            Write::PutInstance(instance) => next?.service.as_ref().filter(|written| written.id == instance.id),
+            Write::PutInstance(instance) | Write::RequireInstance(instance) => {
+                next?.service.as_ref().filter(|written| written.id == instance.id)
+            }
             Write::PutCheck(_, check, _) => {
                 next?.check.as_ref().filter(|written| written.id.eq_ignore_ascii_case(&check.id))
             }
@@ -177,6 +179,7 @@ impl Consul {
         let verb = match write {
             Write::PutNode(_) | Write::PutInstance(_) | Write::PutCheck(..) => "cas",
             Write::DeleteNode(_) | Write::DeleteInstance(_) | Write::DeleteCheck(..) => "delete-cas",
+            Write::RequireInstance(_) => "get",
         };
         match write {
             Write::PutNode(record) | Write::DeleteNode(record) => {
@@ -186,7 +189,7 @@ impl Consul {
                 WireOp::Service { verb, node, service: self.scoped(WireInstance::from(&**instance), Some(instance)) }
             }
             // Without its bulk, so that an instance can be removed however large it is.
-            Write::DeleteInstance(instance) => {
+            Write::DeleteInstance(instance) | Write::RequireInstance(instance) => {
                 let bare = WireInstance { tags: &[], meta: None, ..WireInstance::from(&**instance) };
                 WireOp::Service { verb, node, service: self.scoped(bare, Some(instance)) }
             }

@@ -1,16 +1,16 @@
-//! What a replica does for heartbeats: it publishes its own, and as the leader watches the others'.
+//! What a replica does for heartbeats. The leader publishes its own, and watches the others'.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::exports::Exports;
 use crate::{
     catalog::{Catalog, Shard},
     consul::Consul,
-    failover::{Fitness, Installation, Publisher, Roster, Watcher, key_of, withdraw},
-    kubernetes::Leadership,
+    failover::{Installation, Publisher, Roster, Watcher, withdraw},
     status::Status,
+    to_consul::can_write_nothing,
 };
 
 /// The parts of a replica that heartbeats need.
@@ -23,51 +23,42 @@ pub struct Failover<'a> {
     pub exports: Option<&'a Exports>,
     pub consul: &'a Consul,
     pub catalog: &'a Catalog,
-    pub leadership: &'a Leadership,
     pub status: &'a Status,
 }
 
 impl Failover<'_> {
-    /// For every replica.
-    pub async fn run(self) {
-        let Some(limit) = self.limit else { return };
-        let publish = async {
-            let Some(exports) = self.exports else { return };
-            let (rules, namespaces) = (&exports.config.rules, self.consul.has_namespaces());
-            let own = Installation {
-                node: rules.node.0.clone(),
-                tag: rules.tag.clone(),
-                seconds: limit.as_secs(),
-                namespaces,
-            };
-            let publisher = Publisher { consul: self.consul, own, presence: &self.catalog.presence };
-            publisher.run(self.roster, self.status, |limit| self.fitness(exports, limit)).await;
-        };
-        tokio::join!(self.roster.watch(self.consul, self.interval, self.status), publish);
-    }
-
-    async fn fitness(&self, exports: &Exports, limit: Duration) -> Fitness {
-        // In this order, since a list that is in view has also told which cluster this is.
-        let is_fit = exports.informer.is_in_view(limit).await
-            && exports.foreign_claim(self.catalog).await.is_none()
-            && self.catalog.nodes.store().record(Shard::BASE).is_some();
-        match (is_fit, self.leadership.role().is_leading()) {
-            (false, _) => Fitness::Unfit,
-            (true, false) => Fitness::Standby,
-            (true, true) => Fitness::Leader,
-        }
-    }
-
     /// For one term.
     pub async fn lead(self) {
-        let key = self.exports.map(|on| key_of(&on.config.rules.node.0, &on.config.rules.tag));
-        if self.limit.is_some() {
-            return Watcher::new(self.consul, self.status, key, None).run(self.roster, self.interval).await;
+        let key = self.exports.map(Exports::heartbeat_key);
+        if let Some(limit) = self.limit {
+            let watch = Watcher::new(self.consul, self.status, key, None).run(self.roster, self.interval);
+            tokio::join!(watch, self.publish(limit));
+        } else if let Some((exports, key)) = self.exports.zip(key) {
+            while exports.foreign_claim(self.catalog).await.is_some() {
+                sleep(self.interval).await;
+            }
+            withdraw(self.consul, &key, &exports.heartbeat, self.status).await;
         }
-        let Some((exports, key)) = self.exports.zip(key) else { return };
-        while exports.foreign_claim(self.catalog).await.is_some() {
-            sleep(self.interval).await;
-        }
-        withdraw(self.consul, &key, &self.catalog.presence, self.status).await;
+    }
+
+    async fn publish(self, limit: Duration) {
+        let Some(exports) = self.exports else { return };
+        let own = Installation {
+            node: exports.config.rules.node.0.clone(),
+            tag: exports.config.rules.tag.clone(),
+            seconds: limit.as_secs(),
+            namespaces: self.consul.has_namespaces(),
+        };
+        let publisher = Publisher { consul: self.consul, own, signals: &exports.heartbeat };
+        publisher.run(self.roster, self.status, |limit| self.health_crosses(exports, limit)).await;
+    }
+
+    async fn health_crosses(self, exports: &Exports, limit: Duration) -> bool {
+        // In this order, since a list that is in view has also told which cluster this is.
+        exports.informer.sees_health(limit).await
+            && exports.foreign_claim(self.catalog).await.is_none()
+            && self.catalog.nodes.store().record(Shard::BASE).is_some()
+            && !exports.heartbeat.is_stalled.load(Ordering::Relaxed)
+            && timeout(limit, can_write_nothing(exports.tracker(self.catalog), self.catalog)).await != Ok(Ok(true))
     }
 }

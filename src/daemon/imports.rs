@@ -6,50 +6,54 @@ use super::standby::keep_proving;
 use crate::{
     catalog::Catalog,
     kubernetes::Reflector,
-    reconcile::{Preflight, RemovalLimit},
+    reconcile::{ExportedNames, Preflight, RemovalLimit},
+    rights::in_write_namespace,
     status::{Condition, Diagnosis, Reason, Side, Status, Subject},
     to_k8s,
-    to_k8s::{Config, Informers, Writer, compare},
+    to_k8s::{Config, ImportInformer, Parts},
 };
 
-/// The replica owns it.
+/// The parts of imports that outlast a term as the leader.
 pub struct Imports {
     pub config: Config,
-    pub informers: Informers,
-    writer: Writer,
-    first: Preflight,
+    pub informer: ImportInformer,
+    preflight: Preflight,
     status: Status,
 }
 
 impl Imports {
     pub fn new(config: Config, limit: Option<RemovalLimit>, reflector: &Reflector) -> Self {
         Self {
-            informers: Informers::new(reflector, &config.rules),
-            writer: Writer(reflector.client.clone()),
-            first: Preflight::new(Side::Kubernetes, limit, &reflector.status),
+            informer: ImportInformer::new(reflector.clone(), &config.rules),
+            preflight: Preflight::new(Side::Kubernetes, limit, &reflector.status),
             status: reflector.status.clone(),
             config,
         }
     }
 
+    fn parts<'a>(&'a self, catalog: &'a Catalog, exports: Option<&'a dyn ExportedNames>) -> Parts<'a> {
+        let Self { config, informer, preflight, status } = self;
+        Parts { config, informer, catalog, exports, preflight, status }
+    }
+
     /// Imports until `stop`.
-    pub async fn lead(&self, catalog: &Catalog, stop: &CancellationToken) {
-        to_k8s::run(&self.config, &self.informers, &self.writer, catalog, &self.first, &self.status, stop).await;
+    pub async fn lead(&self, catalog: &Catalog, exports: Option<&dyn ExportedNames>, stop: &CancellationToken) {
+        to_k8s::run(self.parts(catalog, exports), stop).await;
     }
 
     /// Is ready only while it could lead.
-    pub async fn stand_by(&self, catalog: &Catalog) {
+    pub async fn stand_by(&self, catalog: &Catalog, exports: Option<&dyn ExportedNames>) {
         let mut blocker = self.status.blocker();
         blocker.wait_for("Kubernetes: the account's rights have not been checked yet");
         tokio::join!(
             keep_proving(blocker, self.config.interval, || self.denial()),
-            self.first.rehearse(|| compare(&self.config, &self.informers, catalog)),
+            self.preflight.run(|| to_k8s::survey(self.parts(catalog, exports))),
         );
     }
 
     async fn denial(&self) -> kube::Result<Option<Condition>> {
-        for access in self.config.rules.access_at_home().collect::<Vec<_>>() {
-            if let Some(lack) = access.lacking(&self.writer.0).await? {
+        for access in in_write_namespace(&self.config.rules.features()) {
+            if let Some(lack) = access.lacking(&self.informer.stores.reflector.client).await? {
                 let why = Diagnosis::new(format!("this account lacks {lack}, so this replica could not lead"));
                 return Ok(Some(Condition::new(Subject::Kubernetes, Reason::Refused, why.with_fix("grant it"))));
             }

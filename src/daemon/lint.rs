@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::{exports::Exports, imports::Imports};
@@ -14,8 +13,6 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// While something is reported, each change may end that, but looking takes a walk over all names.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 fn find(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog) -> Vec<Condition> {
     let of_exports = exports.into_iter().flat_map(|on| to_consul::lint(&on.config, &on.informer.cluster.lock()));
@@ -36,18 +33,6 @@ pub async fn report_lints(exports: Option<&Exports>, imports: Option<&Imports>, 
         if reporter.is_clear() || exports.is_none_or(|on| on.informer.cluster.lock().services.is_settled()) {
             reporter.set(find(exports, imports, catalog));
         }
-        if reporter.is_clear() {
-            sleep(PERIOD).await;
-            continue;
-        }
-        let (in_consul, in_kubernetes) = (catalog.list.subscribe(), exports.map(|on| on.informer.cluster.subscribe()));
-        sleep(SHORTEST_PAUSE).await;
-        let change = async {
-            tokio::select! {
-                () = in_consul.changed() => {}
-                Some(()) = OptionFuture::from(in_kubernetes.as_ref().map(|changes| changes.changed())) => {}
-            }
-        };
-        timeout(PERIOD, change).await.ok();
+        sleep(PERIOD).await;
     }
 }

@@ -3,9 +3,9 @@
 pub mod admin;
 mod exports;
 mod failover;
+mod fitness;
 mod forever;
 mod imports;
-mod link;
 mod lint;
 mod replica;
 mod run;

@@ -10,6 +10,7 @@ use super::{
     admin::{Counts, Observed},
     exports::Exports,
     failover::Failover,
+    fitness::ReplicaFitness,
     forever::forever,
     imports::Imports,
     lint::report_lints,
@@ -21,7 +22,7 @@ use crate::{
     display::printable,
     failover::Roster,
     kubernetes::{Election, Leadership, LeaseConfig, Reflector, Role},
-    reconcile::RemovalLimit,
+    reconcile::{ExportedNames, RemovalLimit},
     status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
     to_consul, to_k8s,
 };
@@ -60,14 +61,15 @@ pub struct Replica {
 impl Replica {
     pub fn new(config: SyncConfig, consul: Consul, client: Client, status: &Status) -> (Arc<Self>, Option<Election>) {
         let (election, leadership) = config.lease.map(|lease| Election::new(client.clone(), lease, status)).unzip();
-        let election = election.map(|election| election.with_link(consul.clone()));
+        let election = election.map(|election| {
+            election.with_handover(ReplicaFitness { consul: consul.clone(), readiness: status.readiness.clone() })
+        });
         let reflector = Reflector::new(client, status, config.interval);
         let exports = config.exports.map(|exports| Exports::new(exports, config.removal_limit, reflector.clone()));
         let imports = config.imports.map(|imports| Imports::new(imports, config.removal_limit, &reflector));
         let (status, leadership) = (status.clone(), leadership.unwrap_or_else(Leadership::sole));
         let (catalog, stop) = (Catalog::new(&consul, &config.catalog, &status), CancellationToken::new());
         let (heartbeat, roster, interval) = (config.heartbeat, Roster::default(), config.interval);
-        catalog.presence.is_alive.send_replace(heartbeat.is_none());
         let replica = Self {
             status,
             consul,
@@ -85,9 +87,13 @@ impl Replica {
     }
 
     fn failover(&self) -> Failover<'_> {
-        let Self { roster, consul, catalog, leadership, status, .. } = self;
+        let Self { roster, consul, catalog, status, .. } = self;
         let (limit, interval, exports) = (self.heartbeat, self.interval, self.exports.as_ref());
-        Failover { limit, interval, roster, exports, consul, catalog, leadership, status }
+        Failover { limit, interval, roster, exports, consul, catalog, status }
+    }
+
+    fn exported_names(&self) -> Option<&dyn ExportedNames> {
+        Some(self.exports.as_ref()?.tracker(&self.catalog))
     }
 
     fn idle_warning(&self) -> Option<Condition> {
@@ -101,9 +107,12 @@ impl Replica {
         let replica = self.clone();
         let counts = move || {
             let (exports, imports) = (replica.exports.as_ref(), replica.imports.as_ref());
-            let of_imports = imports.map(|on| on.informers.counts()).unwrap_or_default();
+            let of_imports = imports.map(|on| on.informer.stores.lock().counts(&on.config.rules)).unwrap_or_default();
             Counts {
-                services: exports.map_or(0, |on| on.informer.cluster.lock().services.objects().len()),
+                services: exports.map_or(0, |on| {
+                    let (cluster, allowed) = (on.informer.cluster.lock(), &on.config.selection.namespaces);
+                    cluster.services.objects().keys().filter(|key| allowed.admits(&key.namespace)).count()
+                }),
                 instances: exports.map_or(0, |on| {
                     replica.catalog.nodes.store().instances().filter(|one| one.has_tag(&on.config.rules.tag)).count()
                 }),
@@ -121,7 +130,7 @@ impl Replica {
     pub async fn watch_kubernetes(self: Arc<Self>) {
         tokio::join!(
             forever(self.exports.as_ref().map(|on| on.informer.run(on.config.interval))),
-            forever(self.imports.as_ref().map(|on| on.informers.run())),
+            forever(self.imports.as_ref().map(|on| on.informer.run())),
             report_lints(self.exports.as_ref(), self.imports.as_ref(), &self.catalog, &self.status),
         );
     }
@@ -133,7 +142,8 @@ impl Replica {
             forever(
                 self.imports.as_ref().map(|on| self.catalog.node_rights.watch(&self.catalog.list, on.config.interval))
             ),
-            Box::pin(self.failover().run()),
+            forever(self.heartbeat.map(|_| self.roster.watch(&self.consul, self.interval, &self.status))),
+            forever(self.exports.as_ref().map(|on| on.tracker(&self.catalog).run())),
         );
     }
 
@@ -164,8 +174,8 @@ impl Replica {
         }
         tokio::select! {
             () = self.leadership.until(Role::is_leading) => {}
-            () = forever(self.exports.as_ref().map(|on| on.stand_by(&self.catalog))) => {}
-            () = forever(self.imports.as_ref().map(|on| on.stand_by(&self.catalog))) => {}
+            () = forever(self.exports.as_ref().map(|on| on.stand_by(&self.consul, &self.catalog))) => {}
+            () = forever(self.imports.as_ref().map(|on| on.stand_by(&self.catalog, self.exported_names()))) => {}
         }
         self.relist_kubernetes();
     }
@@ -173,12 +183,13 @@ impl Replica {
     /// A watch can lag without showing it, and then the last leader's newest writes would look like leftovers.
     fn relist_kubernetes(&self) {
         self.exports.iter().for_each(|on| on.informer.invalidate());
-        self.imports.iter().for_each(|on| on.informers.invalidate());
+        self.imports.iter().for_each(|on| on.informer.invalidate());
         self.reflector.relist.send_replace(());
     }
 
     /// Ends when told to stop.
     async fn lead(&self) {
+        self.exports.iter().for_each(Exports::begin_term);
         let export = async {
             if let Some(on) = &self.exports {
                 self.export(on).await;
@@ -186,7 +197,7 @@ impl Replica {
         };
         let import = async {
             if let Some(on) = &self.imports {
-                on.lead(&self.catalog, &self.stop).await;
+                on.lead(&self.catalog, self.exported_names(), &self.stop).await;
             }
         };
         let failover = self.stop.run_until_cancelled(Box::pin(self.failover().lead()));

@@ -76,7 +76,8 @@ async fn a_standby_that_is_not_ready_leads_only_if_no_other_does() {
     assert_eq!(good.exports().len(), 3);
     good.crash();
     sleep(Duration::from_secs(32)).await;
-    assert_eq!(bad.exports().len(), 6);
+    assert_eq!(bad.kubernetes.list("leases")[0]["spec"]["leaseTransitions"], 2);
+    assert_eq!(bad.exports().len(), 3);
     assert!(!bad.is_ready());
 }
 
@@ -108,7 +109,7 @@ async fn a_flag_that_matches_nothing_is_reported_until_it_does() {
 
     sync.kubernetes.put(&service("paay/web", &[], json!({"metadata": {"labels": {"taem": "shop"}}})));
     sync.consul.register("vm", "db", json!({"Tags": ["vm"]}));
-    sleep(Duration::from_millis(100)).await;
+    settle().await;
     assert_eq!(reported(), [false; 4]);
 }
 

@@ -12,7 +12,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// After an outage of our own, others may take this long to reach Consul again.
 const LONGEST_RECOVERY: Duration = Duration::from_secs(15);
 
-/// The watcher owns it.
+/// Since when each key has been without a session.
 #[derive(Default)]
 pub struct Grace {
     /// By key: its index when it was seen silent, and from when that counts.

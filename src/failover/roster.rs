@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::installation::{Installation, PREFIX};
 use crate::{
     backoff::Backoff,
-    catalog::{Cursor, list_wait},
+    catalog::{BlockingQuery, list_wait},
     consul::{Consul, Index},
     status::{Condition, Reason, Status, Subject},
 };
@@ -65,13 +65,10 @@ impl Roster {
 
     /// Never ends.
     pub async fn watch(&self, consul: &Consul, interval: Duration, status: &Status) {
-        let (mut cursor, mut failovers) = (Cursor::new(None, status), consul.servers.failovers());
+        let mut query = BlockingQuery::on_any_server(consul, status);
         let (mut backoff, mut reporter) = (Backoff::fast(), status.conditions.reporter());
         loop {
-            if failovers.borrow_and_update().has_changed() {
-                cursor.reset();
-            }
-            match consul.keys(PREFIX, cursor.next_read(list_wait(interval))).await {
+            match query.next(list_wait(interval), |blocking| consul.keys(PREFIX, blocking)).await {
                 Ok(answer) => {
                     let heartbeats = answer.value.iter().filter_map(|entry| {
                         let installation = Installation::of(entry)?;
@@ -80,7 +77,6 @@ impl Roster {
                     self.set(Some(Listing { heartbeats: heartbeats.collect(), is_partial: answer.filtered }));
                     backoff.reset();
                     reporter.clear();
-                    cursor.advance(answer.index).await;
                 }
                 Err(error) => {
                     self.set(None);

@@ -1,18 +1,24 @@
 //! One pass over the services of the silent clusters: read, plan, write.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
+use compact_str::CompactString;
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
 use super::{
-    plan::{Silent, plan},
     roster::Heartbeat,
+    rule::{Decision, Silent, decide},
 };
 use crate::{
     catalog,
-    catalog::{NodeClient, NodeName, Shard},
+    catalog::{NodeClient, NodeName, SILENCE_TYPE, Shard, is_silence_check, silence_check},
     consul::{
-        Answer, Consul, HealthEntry, KeyOp, Outcome, Rejection, RejectionKind, SEE_POLICY, ServiceName, TxnSize, Write,
+        Answer, Consul, HealthEntry, Index, InstanceKey, KeyOp, Outcome, Rejection, RejectionKind, SEE_POLICY,
+        ServiceName, TxnFiller, Write,
     },
     display,
     servers::Error,
@@ -20,6 +26,12 @@ use crate::{
 };
 
 const CONCURRENT_READS: usize = 8;
+/// An instance that has had to serve gives way only to one that has passed for this long, so that nothing flaps.
+const STEADY_FOR: Duration = Duration::from_secs(10);
+
+/// The silent instances that have been seen without a better one, and since when each has had one again. They are
+/// filed under the index of their cluster's key, which is new with each silence.
+pub type Serving = HashMap<(Index, InstanceKey), Option<Instant>>;
 
 pub struct Round<'a> {
     consul: &'a Consul,
@@ -27,6 +39,9 @@ pub struct Round<'a> {
     pub conditions: Vec<Condition>,
     /// Somebody else has written meanwhile, so the next round is due soon.
     pub was_overtaken: bool,
+    /// When a better instance will have passed for long enough.
+    pub due: Option<Instant>,
+    serving: &'a mut Serving,
 }
 
 /// A silent installation, and the way to its nodes.
@@ -69,8 +84,8 @@ impl<'a> Cluster<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(consul: &'a Consul, status: &'a Status) -> Self {
-        Self { consul, status, conditions: Vec::new(), was_overtaken: false }
+    pub fn new(consul: &'a Consul, status: &'a Status, serving: &'a mut Serving) -> Self {
+        Self { consul, status, conditions: Vec::new(), was_overtaken: false, due: None, serving }
     }
 
     /// `silent` are all that have no session, and `targets` those of them that are to give way.
@@ -89,10 +104,20 @@ impl<'a> Round<'a> {
     }
 
     async fn give_way(&mut self, cluster: &Cluster<'_>, place: &Silent, places: &[Silent]) -> Result<(), Error> {
-        let ((names, mut is_partial), mut writes) = (cluster.names().await?, Vec::new());
+        let (names, mut is_partial) = cluster.names().await?;
+        let (mut writes, mut kept_by_tag) = (Vec::new(), BTreeMap::new());
         for some in names.chunks(CONCURRENT_READS) {
             for answer in try_join_all(some.iter().map(|name| read(cluster, name))).await?.into_iter().flatten() {
-                writes.extend(plan(&answer.value, answer.filtered, place, places));
+                for (entry, decision) in decide(&answer.value, place, places) {
+                    if let Decision::IsLastWithTag(tag) = decision {
+                        kept_by_tag.entry(entry.instance.name.clone()).or_insert_with(|| tag.to_owned());
+                    }
+                    // A better instance may be among those that ACLs hide.
+                    if matches!(decision, Decision::GivesWay) || !answer.filtered {
+                        writes
+                            .extend(self.carry_out(cluster, entry, &decision).map(|write| (entry.node.clone(), write)));
+                    }
+                }
                 is_partial |= answer.filtered;
             }
             if writes.len() >= cluster.consul.txn_limits().0.ops && !self.write(cluster, &mut writes).await? {
@@ -103,20 +128,37 @@ impl<'a> Round<'a> {
         if is_partial {
             let why =
                 Diagnosis::new("ACLs hide some of its services or their other instances, so those stay as they are");
-            self.report(cluster, Reason::Hidden, why);
+            self.report(cluster, Reason::Hidden, why.with_fix(SEE_POLICY));
+        }
+        if !kept_by_tag.is_empty() {
+            self.report(cluster, Reason::Degraded, explain_tags(&kept_by_tag));
         }
         Ok(())
+    }
+
+    fn carry_out(&mut self, cluster: &Cluster, entry: &HealthEntry, decision: &Decision) -> Option<Write> {
+        let (instance, key) = (entry.instance.clone(), (cluster.heartbeat.index, entry.instance.key()));
+        let check = entry.checks.iter().find(|check| is_silence_check(check));
+        if !matches!(decision, Decision::GivesWay) {
+            self.serving.insert(key, None);
+            return check.map(|check| Write::DeleteCheck(instance, check.clone()));
+        }
+        if let Some(since) = self.serving.get_mut(&key) {
+            let due = *since.get_or_insert_with(Instant::now) + STEADY_FOR;
+            if Instant::now() < due {
+                self.due = Some(self.due.map_or(due, |other| other.min(due)));
+                return None;
+            }
+        }
+        check.is_none().then(|| Write::PutCheck(instance, silence_check(&entry.instance), SILENCE_TYPE))
     }
 
     /// Empties `writes`. Returns whether the cluster is still silent.
     async fn write(&mut self, cluster: &Cluster<'_>, writes: &mut Vec<(String, Write)>) -> Result<bool, Error> {
         let Heartbeat { installation, index, .. } = cluster.heartbeat;
         while !writes.is_empty() {
-            let (limits, mut size) = (cluster.consul.txn_limits(), TxnSize { ops: 1, bytes: 0 });
-            let fits = |(_, write): &&(String, Write)| {
-                size = size.plus([write]);
-                size.ops == 2 || limits.admit(size)
-            };
+            let mut filler = TxnFiller::with_key(cluster.consul.txn_limits());
+            let fits = |(_, write): &&(String, Write)| filler.add([write]);
             let ops: Vec<_> = writes.iter().take_while(fits).map(|(node, write)| (node.clone(), write)).collect();
             let (count, guard) = (ops.len(), [KeyOp::CheckIndex { index: *index }]);
             match cluster.consul.transact_with_key(&ops, &installation.key(), &guard).await? {
@@ -139,7 +181,11 @@ impl<'a> Round<'a> {
                 self.was_overtaken = true;
             } else {
                 let why = Diagnosis::new(display::excerpt(&rejection.why, 400));
-                self.report(cluster, Reason::Refused, why.about("Consul refuses to make an instance give way"));
+                self.report(
+                    cluster,
+                    Reason::Refused,
+                    why.about("Consul refuses to make an instance give way").with_fix(SEE_POLICY),
+                );
             }
         }
         let mut places = 0..;
@@ -150,7 +196,6 @@ impl<'a> Round<'a> {
     fn report(&mut self, cluster: &Cluster, reason: Reason, why: Diagnosis) {
         let subject = Subject::ConsulNode(cluster.heartbeat.installation.node.clone());
         if !self.conditions.iter().any(|known| known.subject == subject && known.reason == reason) {
-            let why = why.with_fix(SEE_POLICY);
             self.conditions.push(Condition::new(subject, reason, why));
         }
     }
@@ -172,6 +217,17 @@ impl<'a> Round<'a> {
             fields: Vec::new(),
         });
     }
+}
+
+/// For the services whose instances stay, each with a tag that the passing ones lack.
+fn explain_tags(tags: &BTreeMap<CompactString, String>) -> Diagnosis {
+    let examples: Vec<_> = tags.iter().map(|(name, tag)| format!("`{tag}` of {name}")).collect();
+    let cause = format!(
+        "its cluster is silent, but some instances don't give way, since no passing one has their tag: {}",
+        display::excerpt(&examples.join(", "), 300)
+    );
+    Diagnosis::new(cause)
+        .with_fix("if tags don't matter to their callers, annotate the Services with catalog-sync/give-way=always")
 }
 
 /// A name that Consul won't look up can't be found by anybody else either, and must not stop the round.

@@ -57,6 +57,16 @@ fn giving_way(cluster: &Cluster) -> Vec<String> {
     cluster.sync.instances().iter().filter(gives_way).map(|instance| text(&instance["Address"]).into()).collect()
 }
 
+/// The addresses that Consul's DNS would hand out, sorted.
+fn answers(catalog: &FakeCatalog, name: &str) -> Vec<String> {
+    let passes = |entry: &&Value| !entry["Checks"].to_string().contains("critical");
+    let entries = catalog.health(name);
+    let mut addresses: Vec<String> =
+        entries.iter().filter(passes).map(|one| text(&one["Service"]["Address"]).into()).collect();
+    addresses.sort();
+    addresses
+}
+
 fn raft_index(cluster: &Cluster) -> u64 {
     cluster.sync.consul.state().catalog.index
 }
@@ -236,4 +246,115 @@ async fn a_key_that_is_left_behind_without_rights_is_reported() {
     assert!(!has_east_key(&east));
     assert!(giving_way(&east).is_empty());
     assert!(!east.sync.reports(Reason::Refused, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_returning_cluster_revives_no_dead_pod_of_a_name_that_is_held_or_unknown() {
+    let apps = [("web", "10.1.0.1"), ("b", "10.1.0.2"), ("c", "10.1.0.3")];
+    for (flag, annotations) in [("-k8s-service-selector=taem=shop", &[][..]), ("-log-level=info", &[("name", " ")])] {
+        let (mut east, west) = east_and_west().await;
+        east.sync.kubernetes.put(&slice("shop/web.b", &["10.1.0.7"]));
+        for (name, pod) in apps {
+            east.sync.kubernetes.put(&service(&format!("shop/{name}"), &[], json!({})));
+            east.sync.put(&slice(&format!("shop/{name}.a"), &[pod])).await;
+        }
+        east.sync.crash();
+        sleep(FAILOVER).await;
+        east.sync.kubernetes.put(&slice("shop/web.a", &[]));
+        east.sync.kubernetes.put(&service("shop/web", annotations, json!({})));
+        east.restart(&[ON, "-removal-limit=30%", flag]).await;
+        let history =
+            west.sync.consul.state().transactions.iter().map(|one| answers(&one.after, "web")).collect::<Vec<_>>();
+        assert!(!history.concat().contains(&"10.1.0.1".to_owned()), "{flag}");
+        assert_eq!(answers(&west.sync.consul.state().catalog, "web"), ["10.1.0.7", "10.2.0.1"], "{flag}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_refused_write_keeps_no_other_instance_of_a_returning_cluster_critical() {
+    let (mut east, west) = east_and_west().await;
+    east.sync.crash();
+    sleep(FAILOVER).await;
+    east.sync.kubernetes.put(&slice("shop/web.b", &["10.1.0.8"]));
+    east.sync.consul.state().denied.push("10.1.0.8".into());
+    east.restart(&[ON]).await;
+    assert!(east.sync.reports(Reason::Refused, "shop/web"));
+    assert_eq!(answers(&west.sync.consul.state().catalog, "web"), ["10.1.0.1", "10.2.0.1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_heartbeat_stops_while_nobody_leads() {
+    let (mut east, west) = east_and_west().await;
+    east.restart(&[ON, "-leader-elect"]).await;
+    east.sync.kubernetes.fail("leases", 500);
+    sleep(2 * FAILOVER).await;
+    assert_eq!(giving_way(&west), ["10.1.0.1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_heartbeat_stops_while_no_service_may_be_written() {
+    let (east, _west) = east_and_west().await;
+    east.sync.consul.state().acl.may_not_write.push("service");
+    sleep(FAILOVER).await;
+    assert!(east.sync.consul.state().catalog.keys.sessions.is_empty());
+    east.sync.consul.state().acl.may_not_write.clear();
+    settle().await;
+    assert_eq!(east.sync.consul.state().catalog.keys.sessions.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_heartbeat_goes_on_without_the_watch_of_ingresses() {
+    let (mut east, west) = east_and_west().await;
+    east.restart(&[ON, "-enable-ingress"]).await;
+    east.sync.kubernetes.fail("ingresses", 500);
+    sleep(3 * FAILOVER).await;
+    assert!(giving_way(&west).is_empty());
+    east.sync.put(&slice("shop/web.a", &["!10.1.0.1"])).await;
+    assert_eq!(answers(&west.sync.consul.state().catalog, "web"), ["10.2.0.1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_could_not_keep_the_heartbeat_is_not_ready() {
+    let (mut east, _west) = east_and_west().await;
+    east.restart(&[ON, "-leader-elect"]).await;
+    let mut standby = east.replica();
+    standby.restart(&[ON, "-leader-elect"]).await;
+    assert!(standby.sync.is_ready());
+    east.sync.consul.state().acl.may_not_write.push("session");
+    sleep(2 * INTERVAL).await;
+    assert!(!standby.sync.is_ready());
+    assert!(standby.sync.reports(Reason::Refused, "heartbeat"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_gives_way_to_no_replica_unless_it_is_annotated_to() {
+    for (give_way, giving) in [(None, &[][..]), (Some(("catalog-sync/give-way", " Always")), &["10.1.0.1"])] {
+        let (mut east, west) = east_and_west().await;
+        let annotations: Vec<_> = [("tags", "primary")].into_iter().chain(give_way).collect();
+        east.sync.put(&service("shop/web", &annotations, json!({}))).await;
+        west.sync.put(&service("shop/web", &[("tags", "replica")], json!({}))).await;
+        east.sync.crash();
+        sleep(FAILOVER).await;
+        assert_eq!(giving_way(&west), giving);
+        assert_eq!(west.sync.reports(Reason::Degraded, "`primary` of web"), give_way.is_none());
+
+        west.sync.put(&service("shop/web", &[("tags", "Primary")], json!({}))).await;
+        assert_eq!(giving_way(&west), giving);
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(giving_way(&west), ["10.1.0.1"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn quick_silences_in_a_row_are_no_fight() {
+    let (east, west) = east_and_west().await;
+    for _ in 0..8 {
+        east.sync.kubernetes.fail("/", 500);
+        sleep(FAILOVER).await;
+        assert_eq!(giving_way(&west), ["10.1.0.1"]);
+        east.sync.kubernetes.recover();
+        sleep(Duration::from_secs(10)).await;
+        assert!(giving_way(&west).is_empty());
+        assert!(!east.sync.reports(Reason::Fight, ""));
+    }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use compact_str::format_compact;
 use tokio::time::{sleep, timeout};
 
-use super::rights::may_read;
 use crate::{
     backoff::{Backoff, Retry},
-    catalog::Presence,
     consul::{Consul, KeyEntry, KeyOp, Outcome, RejectionKind},
+    reconcile::HeartbeatSignals,
+    rights,
     servers::Error,
     status::{Action, Change, Condition, Diagnosis, Reason, Side, Status, Subject},
 };
@@ -30,58 +30,62 @@ pub fn key_removal(entry: &KeyEntry) -> Change {
     Change { side: Side::Consul, action: Action::Remove, name: "".into(), id, detail, fields: Vec::new() }
 }
 
-fn stuck(key: &str) -> (Diagnosis, Retry) {
-    let why = Diagnosis::new(format!("the ACL token may not remove the heartbeat {key}, so this cluster looks silent"));
-    (why.with_fix("grant write on that key, or delete it"), Retry::Useless)
+pub enum KeyRemoval {
+    Done,
+    Denied(Diagnosis),
+    /// The key has changed since it was read.
+    Overtaken,
 }
 
-/// The inner error is a refusal, with whether another try may help.
-pub async fn remove_key(consul: &Consul, entry: &KeyEntry) -> Result<Result<(), (Diagnosis, Retry)>, Error> {
+fn denied(key: &str) -> KeyRemoval {
+    let why = Diagnosis::new(format!("the ACL token may not remove the heartbeat {key}, so this cluster looks silent"));
+    KeyRemoval::Denied(why.with_fix("grant write on that key, or delete it"))
+}
+
+pub async fn remove_key(consul: &Consul, entry: &KeyEntry) -> Result<KeyRemoval, Error> {
     match consul.transact_with_key(&[], &entry.key, &[KeyOp::DeleteCas { index: entry.index }]).await? {
         Outcome::Applied(_) => {}
         Outcome::Rejected(rejections) if rejections[0].kind() == RejectionKind::Denied => {
-            return Ok(Err(stuck(&entry.key)));
+            return Ok(denied(&entry.key));
         }
-        Outcome::Rejected(_) | Outcome::TooLarge => {
-            return Ok(Err((Diagnosis::new(format!("the heartbeat {} has just changed", entry.key)), Retry::MayHelp)));
-        }
+        Outcome::Rejected(_) | Outcome::TooLarge => return Ok(KeyRemoval::Overtaken),
     }
     if let Some(session) = &entry.session {
         consul.end_session(session).await;
     }
-    Ok(Ok(()))
+    Ok(KeyRemoval::Done)
 }
 
 /// `was_silenced` is whether a watcher has lately taken us for silent.
-async fn try_withdrawal(
-    consul: &Consul,
-    key: &str,
-    was_silenced: bool,
-    status: &Status,
-) -> Result<Result<(), (Diagnosis, Retry)>, Error> {
-    if let Some(entry) = visible_keys(consul, key).await?.into_iter().find(|entry| entry.key == key) {
-        return Ok(remove_key(consul, &entry).await?.map(|()| status.changes.record(key_removal(&entry))));
+async fn try_withdrawal(consul: &Consul, key: &str, was_silenced: bool, status: &Status) -> Result<KeyRemoval, Error> {
+    let Some(entry) = visible_keys(consul, key).await?.into_iter().find(|entry| entry.key == key) else {
+        let is_hidden = was_silenced && !consul.may_use_keys([rights::to_read_key(key)]).await?;
+        return Ok(if is_hidden { denied(key) } else { KeyRemoval::Done });
+    };
+    let outcome = remove_key(consul, &entry).await?;
+    if let KeyRemoval::Done = outcome {
+        status.changes.record(key_removal(&entry));
     }
-    Ok(if was_silenced && !may_read(consul, key).await? { Err(stuck(key)) } else { Ok(()) })
+    Ok(outcome)
 }
 
 /// For a leader without `-heartbeat`. It looks once, and again whenever a watcher takes it for silent. Never ends.
-pub async fn withdraw(consul: &Consul, key: &str, presence: &Presence, status: &Status) {
+pub async fn withdraw(consul: &Consul, key: &str, signals: &HeartbeatSignals, status: &Status) {
     let (mut backoff, mut reporter, mut was_silenced) = (Backoff::slow(), status.conditions.reporter(), false);
     loop {
         match try_withdrawal(consul, key, was_silenced, status).await {
-            Ok(Ok(())) => {
+            Ok(KeyRemoval::Done) => {
                 reporter.clear();
                 backoff.reset();
-                presence.was_silenced.notified().await;
+                signals.was_silenced.notified().await;
                 was_silenced = true;
             }
-            Ok(Err((why, Retry::Useless))) => {
+            Ok(KeyRemoval::Denied(why)) => {
                 reporter.set([Condition::new(Subject::Flag("-heartbeat"), Reason::Refused, why)]);
-                was_silenced = timeout(QUIET, presence.was_silenced.notified()).await.is_ok();
+                was_silenced = timeout(QUIET, signals.was_silenced.notified()).await.is_ok();
             }
             // The controller reports an outage.
-            Ok(Err((_, Retry::MayHelp))) | Err(_) => {}
+            Ok(KeyRemoval::Overtaken) | Err(_) => {}
         }
         sleep(backoff.fail()).await;
     }

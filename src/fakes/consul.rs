@@ -22,6 +22,7 @@ use tonic::transport::Channel;
 use super::{
     consul_acl::{FakeAcl, Reader},
     consul_catalog::FakeCatalog,
+    latency::Latency,
 };
 use crate::{
     fixtures::{merged, text},
@@ -31,7 +32,7 @@ use crate::{
 /// So that a test can get between two transactions.
 const WRITE_TIME: Duration = Duration::from_millis(2);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Down,
     Frozen,
@@ -40,6 +41,10 @@ pub enum Fault {
 
 pub struct Transaction {
     pub ops: Vec<Value>,
+    /// The address that it was sent to.
+    pub server: IpAddr,
+    pub at: Instant,
+    pub before: FakeCatalog,
     pub after: FakeCatalog,
 }
 
@@ -52,6 +57,7 @@ pub struct State {
     /// Each request's server and path.
     pub requests: Vec<(IpAddr, String)>,
     pub faults: HashMap<IpAddr, Fault>,
+    pub latency: Latency,
     pub max_ops: Option<usize>,
     /// An operation whose JSON holds one of these is denied.
     pub denied: Vec<String>,
@@ -75,6 +81,8 @@ pub struct State {
     /// Every query ends at once with the old data, as a restore has it, and that reply is slow to arrive.
     pub abandons_queries: bool,
     pub speaks_http2: bool,
+    /// When the servers sent their first reply since they were last started.
+    started: Option<Instant>,
     /// Those that were opened for held queries.
     pub http2_connections: usize,
     /// With this set, only the tokens of logins count, each for so long.
@@ -141,6 +149,16 @@ impl FakeConsul {
         (state.catalog, state.abandons_queries) = (snapshot, false);
     }
 
+    /// Open queries end, and so do their connections. `meanwhile` happens before anybody reads again.
+    pub async fn restart(&self, meanwhile: impl FnOnce(&Self)) {
+        self.state().abandons_queries = true;
+        self.changed.send_replace(());
+        sleep(WRITE_TIME / 2).await;
+        self.state().abandons_queries = false;
+        meanwhile(self);
+        self.state().started = None;
+    }
+
     /// Makes the node too, unless it exists. The ID is the name, unless `fields` say otherwise.
     pub fn register(&self, node: &str, name: &str, fields: Value) {
         if self.state().catalog.node_services(node)["Node"].is_null() {
@@ -160,10 +178,15 @@ impl FakeConsul {
         self.write(&[json!({"Service": {"Verb": "delete", "Node": node, "Service": {"ID": id}}})]);
     }
 
+    fn delay(&self) -> impl Future<Output = ()> + use<> {
+        self.state().latency.next()
+    }
+
     async fn serve(self, server: IpAddr, request: Request) -> Result<Reply, Error> {
         let (path, query) = request.path_and_query.split_once('?').unwrap_or((&request.path_and_query, ""));
         let query: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
         self.state().requests.push((server, path.to_owned()));
+        self.delay().await;
         if let Some((index, wait)) = query.get("index").zip(query.get("wait")).filter(|_| !self.state().ignores_indexes)
         {
             let wait = Duration::from_millis(wait.trim_end_matches("ms").parse().unwrap());
@@ -186,9 +209,11 @@ impl FakeConsul {
             None if datacenter.is_some_and(|name| Some(&**name) != self.state().remote) => {
                 (500, json!("No path to datacenter"))
             }
-            None => self.state().route(path, &request, &mut reader),
+            None => self.state().route(server, path, &request, &mut reader),
         };
         let reply = self.state().reply(status, &body, &reader);
+        self.changed.send_if_modified(|()| request.method == http::Method::PUT);
+        self.delay().await;
         if self.state().abandons_queries {
             sleep(WRITE_TIME).await;
         }
@@ -200,18 +225,19 @@ impl FakeConsul {
 }
 
 impl State {
-    fn reply(&self, status: u16, body: &Value, reader: &Reader) -> Reply {
+    fn reply(&mut self, status: u16, body: &Value, reader: &Reader) -> Reply {
         Reply {
             status: StatusCode::from_u16(status).unwrap(),
             index: Some(if self.ignores_indexes { 0 } else { self.catalog.index + 1 }),
             filtered: reader.is_told_of_filtering(),
             token: None,
             is_http2: self.speaks_http2,
+            connected: *self.started.get_or_insert_with(Instant::now),
             body: body.to_string().into(),
         }
     }
 
-    fn route(&mut self, path: &str, request: &Request, reader: &mut Reader) -> Response {
+    fn route(&mut self, server: IpAddr, path: &str, request: &Request, reader: &mut Reader) -> Response {
         let body = serde_json::from_slice(&request.body).unwrap_or(Value::Null);
         let token = request.token.as_ref().map_or("", |token| token.expose());
         let is_valid = |lifetime| {
@@ -237,7 +263,7 @@ impl State {
             }
             ["internal", ..] if let Some(status) = self.internal_status => return (status, json!("blocked")),
             ["internal", "acl", "authorize"] => {
-                let allow = |right: &Value| json!({"Allow": reader.may_read(text(&right["Resource"]), text(&right["Segment"]))});
+                let allow = |right: &Value| json!({"Allow": reader.allows(right)});
                 body.as_array().unwrap().iter().map(allow).collect()
             }
             ["agent", "version"] => json!({"HumanVersion": "1.22.0"}),
@@ -272,11 +298,12 @@ impl State {
                 return (500, json!("leadership lost while committing log"));
             }
             ["catalog", "register"] => {
-                let ops = match self.catalog.register(&body) {
-                    Ok(ops) => ops,
+                let mut after = self.catalog.clone();
+                match after.register(&body) {
+                    Ok(ops) if ops.iter().any(|op| self.denies(op)) => return (403, json!("Permission denied")),
+                    Ok(ops) => self.commit(server, ops, after),
                     Err(why) => return (500, json!(why)),
-                };
-                self.transactions.push(Transaction { ops, after: self.catalog.clone() });
+                }
                 json!(true)
             }
             ["kv", ..] => {
@@ -304,7 +331,7 @@ impl State {
                 json!(true)
             }
             ["namespace", _] => json!({}),
-            ["txn"] => return self.transact(body.as_array().unwrap()),
+            ["txn"] => return self.transact(server, body.as_array().unwrap()),
             _ => panic!("the fake has no route {path}"),
         };
         (200, answer)
@@ -313,8 +340,8 @@ impl State {
     /// Names and tags come from the instances that ACLs leave.
     fn list(&self, reader: &mut Reader) -> Value {
         let mut list = BTreeMap::<String, Vec<Value>>::new();
-        for instance in self.catalog.instances() {
-            if reader.sees(text(&instance["Node"]), text(&instance["Service"])) {
+        for (node, instance) in self.catalog.services() {
+            if reader.sees(node, text(&instance["Service"])) {
                 let tags = instance["Tags"].as_array().cloned().unwrap_or_default();
                 list.entry(text(&instance["Service"]).into()).or_default().extend(tags);
             }
@@ -322,15 +349,25 @@ impl State {
         json!(list)
     }
 
-    fn transact(&mut self, ops: &[Value]) -> Response {
+    fn denies(&self, op: &Value) -> bool {
+        let is_of_service = op["Service"].is_object() || op["Check"].is_object();
+        self.acl.may_not_write.contains(&"service") && is_of_service
+            || self.denied.iter().any(|word| op.to_string().contains(word))
+    }
+
+    fn commit(&mut self, server: IpAddr, ops: Vec<Value>, after: FakeCatalog) {
+        let before = std::mem::replace(&mut self.catalog, after.clone());
+        self.transactions.push(Transaction { ops, server, at: Instant::now(), before, after });
+    }
+
+    fn transact(&mut self, server: IpAddr, ops: &[Value]) -> Response {
         if self.max_ops.is_some_and(|most| ops.len() > most) {
             return (413, Value::Null);
         }
         let (mut after, mut results, mut errors) = (self.catalog.clone(), Vec::new(), Vec::new());
         after.index += 1;
         for (place, op) in ops.iter().enumerate() {
-            let is_denied = self.denied.iter().any(|word| op.to_string().contains(word));
-            match if is_denied { Err("Permission denied") } else { after.apply(&without_ports(op)) } {
+            match if self.denies(op) { Err("Permission denied") } else { after.apply(&without_ports(op)) } {
                 Ok(result) => results.extend(result),
                 Err(why) => errors.push(json!({"OpIndex": place, "What": why})),
             }
@@ -338,8 +375,7 @@ impl State {
         if !errors.is_empty() {
             return (409, json!({"Errors": errors}));
         }
-        self.catalog = after.clone();
-        self.transactions.push(Transaction { ops: ops.to_vec(), after });
+        self.commit(server, ops.to_vec(), after);
         (200, json!({"Results": results}))
     }
 }
@@ -356,10 +392,7 @@ fn without_ports(op: &Value) -> Value {
 impl Transport for FakeConsul {
     fn http(&self, endpoint: &Endpoint) -> Http {
         let (consul, server) = (self.clone(), endpoint.address.ip());
-        Http::new(tower::service_fn(move |request: Request| {
-            let (changed, writes) = (consul.changed.clone(), request.method == http::Method::PUT);
-            consul.clone().serve(server, request).inspect(move |_| _ = changed.send_if_modified(|()| writes))
-        }))
+        Http::new(tower::service_fn(move |request| consul.clone().serve(server, request)))
     }
 
     fn http2(&self, endpoint: &Endpoint) -> Http {

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fixtures::text;
+
 const ANONYMOUS_ACCESSOR: &str = "00000000-0000-0000-0000-000000000002";
 
 /// One policy, for every token and for the anonymous one.
@@ -9,6 +11,8 @@ const ANONYMOUS_ACCESSOR: &str = "00000000-0000-0000-0000-000000000002";
 pub struct FakeAcl {
     /// The services, nodes and keys with these names have a `deny`.
     pub hidden: Vec<String>,
+    /// Resources, such as `service`, that may only be read.
+    pub may_not_write: Vec<&'static str>,
     /// In place of a rule for all nodes, there is one for each of these.
     pub only_nodes: Option<Vec<&'static str>>,
     /// Another datacenter takes such a token for the anonymous one.
@@ -41,7 +45,14 @@ impl FakeAcl {
 }
 
 impl Reader {
-    pub(super) fn may_read(&self, resource: &str, name: &str) -> bool {
+    /// For one question of `/v1/internal/acl/authorize`.
+    pub(super) fn allows(&self, right: &Value) -> bool {
+        let resource = text(&right["Resource"]);
+        let is_read_only = right["Access"] == "write" && self.acl.may_not_write.contains(&resource);
+        self.may_read(resource, text(&right["Segment"])) && !is_read_only
+    }
+
+    fn may_read(&self, resource: &str, name: &str) -> bool {
         let has_rule = resource != "node" || self.acl.only_nodes.as_ref().is_none_or(|nodes| nodes.contains(&name));
         has_rule && !self.acl.resolves_no_token && self.acl.hidden.iter().all(|hidden| hidden != name)
     }

@@ -1,6 +1,6 @@
 //! The state of the in-memory Consul, and its transactions.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -9,14 +9,16 @@ use crate::fixtures::text;
 
 /// The lower-cased node, namespace and ID.
 type Key = (String, String, String);
+/// Its rows are shared, since each transaction keeps a copy of the catalog.
+type Table = BTreeMap<Key, Arc<Value>>;
 
 #[derive(Clone, Default)]
 pub struct FakeCatalog {
     pub index: u64,
     pub keys: FakeKeys,
-    nodes: BTreeMap<Key, Value>,
-    services: BTreeMap<Key, Value>,
-    checks: BTreeMap<Key, Value>,
+    nodes: Table,
+    services: Table,
+    checks: Table,
 }
 
 fn key(node: &Value, object: &Value, id: &str) -> Key {
@@ -24,8 +26,8 @@ fn key(node: &Value, object: &Value, id: &str) -> Key {
     (node, namespace, id)
 }
 
-fn on_node<'a>(table: &'a BTreeMap<Key, Value>, node: &str) -> Vec<&'a Value> {
-    table.iter().filter(|(key, _)| key.0.eq_ignore_ascii_case(node)).map(|(_, value)| value).collect()
+fn on_node<'a>(table: &'a Table, node: &str) -> Vec<&'a Value> {
+    table.iter().filter(|(key, _)| key.0.eq_ignore_ascii_case(node)).map(|(_, value)| &**value).collect()
 }
 
 /// What Consul compares of an instance.
@@ -39,7 +41,7 @@ fn compared(service: &Value) -> Value {
 
 impl FakeCatalog {
     pub fn nodes(&self) -> Vec<&Value> {
-        self.nodes.values().collect()
+        self.nodes.values().map(Arc::as_ref).collect()
     }
 
     pub fn node_services(&self, node: &str) -> Value {
@@ -52,18 +54,27 @@ impl FakeCatalog {
 
     /// Every instance, with its node's name under `Node` and its checks under `Checks`.
     pub fn instances(&self) -> Vec<Value> {
-        let with_checks = |(of, instance): (&Key, &Value)| {
-            let checks = self.checks.values().filter(|check| key(&check["Node"], check, "ServiceID") == *of);
-            let mut instance = instance.clone();
-            (instance["Node"], instance["Checks"]) = (json!(of.0), json!(checks.collect::<Vec<_>>()));
+        let mut checks = BTreeMap::<_, Vec<_>>::new();
+        for check in self.checks.values() {
+            checks.entry(key(&check["Node"], check, "ServiceID")).or_default().push(Value::clone(check));
+        }
+        let with_checks = |(of, instance): (&Key, &Arc<Value>)| {
+            let mut instance = Value::clone(instance);
+            instance["Node"] = json!(of.0);
+            instance["Checks"] = checks.remove(of).unwrap_or_default().into();
             instance
         };
         self.services.iter().map(with_checks).collect()
     }
 
+    /// Each instance with its lower-cased node.
+    pub fn services(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.services.iter().map(|(key, service)| (key.0.as_str(), &**service))
+    }
+
     /// The entries of `/v1/health/service`.
     pub fn health(&self, name: &str) -> Vec<Value> {
-        let entry = |(of, instance): (&Key, &Value)| {
+        let entry = |(of, instance): (&Key, &Arc<Value>)| {
             let bears_on_it = |check: &&Value| check["ServiceID"] == "" || check["ServiceID"] == instance["ID"];
             let checks: Vec<_> = on_node(&self.checks, &of.0).into_iter().filter(bears_on_it).collect();
             json!({"Node": on_node(&self.nodes, &of.0)[0], "Service": instance, "Checks": checks})
@@ -72,7 +83,7 @@ impl FakeCatalog {
     }
 
     pub fn critical_checks(&self) -> Vec<&Value> {
-        self.checks.values().filter(|check| check["Status"] == "critical").collect()
+        self.checks.values().map(Arc::as_ref).filter(|check| check["Status"] == "critical").collect()
     }
 
     /// Applies a body of `/v1/catalog/register`, and returns the operations that it comes to.
@@ -88,7 +99,7 @@ impl FakeCatalog {
         // Consul's comparison ignores which port is the default, so a change of that alone is lost.
         let stored = self.services.get(&key(&body["Node"], &service, "ID"));
         if let Some(stored) = stored.filter(|stored| compared(stored) == compared(&service)) {
-            service = stored.clone();
+            service = Value::clone(stored);
         }
         let service = json!({"Service": {"Verb": "set", "Node": body["Node"], "Service": service}});
         let check = body["Check"].is_object().then(|| json!({"Check": {"Verb": "set", "Check": body["Check"]}}));
@@ -125,7 +136,7 @@ impl FakeCatalog {
         }
         if puts {
             object["ModifyIndex"] = json!(self.index);
-            table.insert(at.clone(), object);
+            table.insert(at.clone(), object.into());
         }
         if !verb.starts_with("delete") {
             return Ok(Some(json!({kind: table.get(&at).ok_or("it doesn't exist")?})));

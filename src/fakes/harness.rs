@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::{task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{consul::FakeConsul, consul_catalog::FakeCatalog, kubernetes::FakeKubernetes};
 use crate::{
@@ -26,6 +27,7 @@ pub struct Harness {
     pub status: Status,
     /// Dropping them is a crash.
     tasks: JoinSet<()>,
+    stop: CancellationToken,
 }
 
 impl Harness {
@@ -33,8 +35,7 @@ impl Harness {
     pub fn new() -> Self {
         // The jitter of backoffs comes from here.
         fastrand::seed(1);
-        let (consul, kubernetes, tasks) = Default::default();
-        Self { consul, kubernetes, status: Status::new().unwrap(), tasks }
+        Self::between(FakeConsul::default(), FakeKubernetes::default())
     }
 
     /// Already in step with these objects.
@@ -49,8 +50,22 @@ impl Harness {
 
     /// Another replica's, on the same two sides.
     pub fn sibling(&self) -> Self {
-        let (consul, kubernetes) = (self.consul.clone(), self.kubernetes.clone());
-        Self { consul, kubernetes, status: Status::new().unwrap(), tasks: JoinSet::new() }
+        Self::between(self.consul.clone(), self.kubernetes.clone())
+    }
+
+    pub fn between(consul: FakeConsul, kubernetes: FakeKubernetes) -> Self {
+        Self {
+            consul,
+            kubernetes,
+            status: Status::new().unwrap(),
+            tasks: JoinSet::new(),
+            stop: CancellationToken::new(),
+        }
+    }
+
+    /// As on SIGTERM: the writes in flight finish, and then the Lease is released.
+    pub fn terminate(&self) {
+        self.stop.cancel();
     }
 
     pub fn crash(&mut self) {
@@ -67,11 +82,16 @@ impl Harness {
         let consul = Consul::new(servers, settings.consul.clone());
         let (replica, election) =
             Replica::new(settings.into_daemon().sync, consul, self.kubernetes.client(), &self.status);
+        self.stop = replica.stop.clone();
+        let resign = CancellationToken::new();
         if let Some(election) = election {
-            self.tasks.spawn(election.run(replica.stop.clone()));
+            self.tasks.spawn(election.run(resign.clone()));
         }
         self.tasks.spawn(replica.clone().watch_kubernetes());
-        self.tasks.spawn(async { replica.work().await.unwrap() });
+        self.tasks.spawn(async move {
+            replica.work().await.unwrap();
+            resign.cancel();
+        });
     }
 
     pub fn publish_events(&mut self) {

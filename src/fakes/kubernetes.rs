@@ -15,8 +15,12 @@ use hyper::body::Frame;
 use kube::{Client, client::Body};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
+use super::latency::Latency;
 use crate::fixtures::{merged, text};
 
 /// The plural, the namespace and the name. In a request, an empty part stands for all.
@@ -24,6 +28,52 @@ type Key = [String; 3];
 type Answer = Result<BoxStream<'static, String>, u16>;
 /// Sees a request as "METHOD PATH?QUERY", and may fail it with a status.
 type Judge = Box<dyn FnMut(&str) -> Option<u16> + Send>;
+
+/// A write that came over the wire and was applied.
+pub struct Written {
+    pub at: Instant,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+}
+
+/// What a list or a watch asks for.
+#[derive(Clone)]
+struct Pattern {
+    key: Key,
+    /// The one kind of label selector that we send: `KEY=VALUE`.
+    label: Option<(String, String)>,
+}
+
+impl Pattern {
+    fn selects(&self, key: &Key, labels: &Value) -> bool {
+        let has_label = self.label.as_ref().is_none_or(|(label, value)| labels[label] == **value);
+        has_label && self.key.iter().zip(key).all(|(wanted, part)| wanted.is_empty() || wanted == part)
+    }
+}
+
+/// A change of one object.
+struct Event {
+    key: Key,
+    /// `None` if the object is new.
+    old_labels: Option<Value>,
+    object: Value,
+    is_deletion: bool,
+}
+
+impl Event {
+    /// An object that gains or loses the selected label comes or goes for that watch.
+    fn as_seen_by(&self, pattern: &Pattern) -> Option<String> {
+        let was_selected = self.old_labels.as_ref().is_some_and(|labels| pattern.selects(&self.key, labels));
+        let is_selected = !self.is_deletion && pattern.selects(&self.key, &self.object["metadata"]["labels"]);
+        let kind = match (was_selected, is_selected) {
+            (false, false) => return None,
+            (false, true) => "ADDED",
+            (true, true) => "MODIFIED",
+            (true, false) => "DELETED",
+        };
+        Some(format!(r#"{{"type":"{kind}","object":{}}}"#, self.object))
+    }
+}
 
 /// A backup of etcd.
 #[derive(Default)]
@@ -33,7 +83,12 @@ pub struct Backup(BTreeMap<Key, Value>, usize);
 pub struct State {
     objects: BTreeMap<Key, Value>,
     /// An event's version is its place here, plus one.
-    events: Vec<(Key, String)>,
+    events: Vec<Event>,
+    /// Of Services and slices.
+    pub writes: Vec<Written>,
+    pub latency: Latency,
+    /// An admission policy refuses every object whose JSON holds one of these.
+    pub refused: Vec<String>,
     judge: Option<Judge>,
     /// Each as "METHOD PATH?QUERY".
     pub requests: Vec<String>,
@@ -63,10 +118,6 @@ fn whole(body: &Value) -> BoxStream<'static, String> {
 fn without_nulls(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     fields.into_iter().filter(|(_, field)| !field.is_null()).map(|(name, field)| (name, without_nulls(field))).collect()
-}
-
-fn selects(pattern: &Key, key: &Key) -> bool {
-    pattern.iter().zip(key).all(|(wanted, part)| wanted.is_empty() || wanted == part)
 }
 
 impl FakeKubernetes {
@@ -128,16 +179,20 @@ impl FakeKubernetes {
         let state = &mut *self.state();
         let (old, version) = (state.objects.remove(&key), (state.events.len() + 1).to_string());
         let uid = old.as_ref().map_or(json!(format!("uid-{version}")), |old| old["metadata"]["uid"].clone());
-        let (kind, object) = match (object, old) {
-            (Some(object), old) => (if old.is_some() { "MODIFIED" } else { "ADDED" }, object),
-            (None, Some(old)) => ("DELETED", old),
-            (None, None) => return Value::Null,
-        };
+        let old_labels = old.as_ref().map(|old| old["metadata"]["labels"].clone());
+        let is_deletion = object.is_none();
+        let Some(object) = object.or(old) else { return Value::Null };
         let object = merged(object, json!({"metadata": {"namespace": key[1], "uid": uid, "resourceVersion": version}}));
-        state.objects.extend((kind != "DELETED").then(|| (key.clone(), object.clone())));
-        state.events.push((key, format!(r#"{{"type":"{kind}","object":{object}}}"#)));
+        if !is_deletion {
+            state.objects.insert(key.clone(), object.clone());
+        }
+        state.events.push(Event { key, old_labels, object: object.clone(), is_deletion });
         self.changed.send_replace(());
         object
+    }
+
+    fn delay(&self) -> impl Future<Output = ()> + use<> {
+        self.state().latency.next()
     }
 
     async fn serve(
@@ -147,6 +202,7 @@ impl FakeKubernetes {
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or(Value::Null);
         let line = format!("{} {}", head.method, head.uri);
+        self.delay().await;
         let fault = self.state().judge.as_mut().and_then(|judge| judge(&line));
         self.state().requests.push(line);
         let (status, lines) = match fault.map_or_else(|| self.route(&head, body), Err) {
@@ -157,6 +213,7 @@ impl FakeKubernetes {
                 (code, whole(&status))
             }
         };
+        self.delay().await;
         let frames = lines.map(|line| Ok(Frame::data(format!("{line}\n").into()))).boxed();
         Ok(Response::builder().status(status).body(StreamBody::new(frames)).unwrap())
     }
@@ -196,42 +253,69 @@ impl FakeKubernetes {
         .map(String::from);
         if head.method == Method::GET && key[2].is_empty() {
             key[2] = query.get("fieldSelector").map_or("", |field| field.trim_start_matches("metadata.name=")).into();
+            let label = query.get("labelSelector").and_then(|label| label.split_once('='));
+            let pattern = Pattern { key, label: label.map(|(label, value)| (label.into(), value.into())) };
             if query.contains_key("watch") {
-                return Ok(self.watch(key, number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap()));
+                return Ok(self.watch(pattern, number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap()));
             }
-            let page = self.page(&key, number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
+            let page = self.page(&pattern, number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
             return Ok(whole(&page));
         }
         let held = self.state().objects.get(&key).cloned();
         let expected = body["metadata"].get("resourceVersion").or(body["preconditions"].get("resourceVersion"));
-        let answer = match (head.method.as_str(), held) {
-            ("POST", None) => self.set(key, Some(body)),
+        let after = match (head.method.as_str(), held.clone()) {
+            ("POST", None) => Some(body),
             (_, None) => return Err(404),
             ("POST", Some(_)) => return Err(409),
             (_, Some(held)) if expected.is_some_and(|version| *version != held["metadata"]["resourceVersion"]) => {
                 return Err(409);
             }
-            ("PUT", _) => self.set(key, Some(body)),
-            ("PATCH", Some(held)) => self.set(key, Some(without_nulls(merged(held, body)))),
-            ("DELETE", _) => self.set(key, None),
-            (_, Some(held)) => held,
+            ("PUT", _) => Some(body),
+            ("PATCH", Some(held)) => Some(without_nulls(merged(held, body))),
+            ("DELETE", Some(held)) if held["metadata"]["finalizers"].is_array() => {
+                Some(merged(held, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})))
+            }
+            ("DELETE", _) => None,
+            (_, Some(held)) => return Ok(whole(&held)),
         };
-        Ok(whole(&answer))
+        if let Some(object) = &after {
+            if self.state().refused.iter().any(|word| object.to_string().contains(word)) {
+                return Err(422);
+            }
+            if query.contains_key("dryRun") {
+                return Ok(whole(object));
+            }
+        }
+        if ["services", "endpointslices"].contains(&key[0].as_str()) {
+            self.state().writes.push(Written { at: Instant::now(), before: held, after: after.clone() });
+        }
+        Ok(whole(&self.set(key, after)))
     }
 
-    fn page(&self, pattern: &Key, from: usize, limit: usize) -> Value {
+    fn page(&self, pattern: &Pattern, from: usize, limit: usize) -> Value {
         let state = self.state();
-        let mut rest = state.objects.iter().filter(|(key, _)| selects(pattern, key)).map(|(_, item)| item).skip(from);
+        let mut rest = state
+            .objects
+            .iter()
+            .filter(|(key, item)| pattern.selects(key, &item["metadata"]["labels"]))
+            .map(|(_, item)| item)
+            .skip(from);
         let items: Vec<_> = rest.by_ref().take(limit).collect();
         let next = rest.next().map(|_| (from + items.len()).to_string());
         json!({"metadata": {"resourceVersion": state.events.len().to_string(), "continue": next}, "items": items})
     }
 
-    fn watch(&self, pattern: Key, version: usize, seconds: usize) -> BoxStream<'static, String> {
-        let events = stream::unfold((self.clone(), version), async |(server, seen)| {
-            server.changed.subscribe().wait_for(|()| server.state().events.len() > seen).await.ok();
-            let event = server.state().events[seen].clone();
-            Some((event, (server, seen + 1)))
+    fn watch(&self, pattern: Pattern, version: usize, seconds: usize) -> BoxStream<'static, String> {
+        let events = stream::unfold((self.clone(), pattern, version), async |(server, pattern, mut seen)| {
+            loop {
+                server.changed.subscribe().wait_for(|()| server.state().events.len() > seen).await.ok();
+                let line = server.state().events[seen].as_seen_by(&pattern);
+                seen += 1;
+                if let Some(line) = line {
+                    server.delay().await;
+                    return Some((line, (server, pattern, seen)));
+                }
+            }
         });
         let mut hang_up = self.hang_up.subscribe();
         let end = async move {
@@ -240,9 +324,6 @@ impl FakeKubernetes {
                 () = sleep(Duration::from_secs(seconds as u64)) => {}
             }
         };
-        events
-            .filter_map(move |(key, event)| std::future::ready(selects(&pattern, &key).then_some(event)))
-            .take_until(end)
-            .boxed()
+        events.take_until(end).boxed()
     }
 }

@@ -8,8 +8,10 @@ mod consul_catalog;
 mod consul_keys;
 mod harness;
 mod kubernetes;
+mod latency;
 
 pub use consul::{FakeConsul, Fault};
 pub use consul_catalog::FakeCatalog;
 pub use harness::{Harness, settle};
-pub use kubernetes::{Backup, FakeKubernetes};
+pub use kubernetes::{Backup, FakeKubernetes, Written};
+pub use latency::Latency;

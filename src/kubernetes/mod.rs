@@ -15,11 +15,11 @@ mod tests;
 
 pub use client::connect;
 pub use cluster::{Cluster, ClusterInformer, Dependency, NamespaceFilter, NodeLookup, Selection, View, parse_selector};
-pub use election::{Election, Leadership, LeaseConfig, Link, Role};
+pub use election::{Election, Fitness, Leadership, LeaseConfig, Role};
 pub use events::publish_events;
 pub use identity::{ClusterIdentity, Owner, OwnerSetting};
 #[cfg(any(test, fuzzing))]
 pub use informer::Update;
-pub use informer::{Changed, Concerns, IfForbidden, Informer, Namespaces, Reflector, Store, Stored, SyncState};
+pub use informer::{Changed, Concerns, IfForbidden, Informer, Reach, Reflector, Sink, Store, Stored, SyncState};
 pub use names::{is_dns_label, is_dns_name};
 pub use resources::{Decoded, Pod, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};

@@ -9,7 +9,7 @@ use std::{
 
 use ahash::RandomState;
 
-/// What the last plan of each key `K` depended on. The controller owns it, and updates it with every plan.
+/// What the last plan of each key `K` depended on, so that a change wakes only those keys.
 ///
 /// Only a hash of each dependency `D` is kept, which saves most of the memory. A collision costs one needless plan.
 pub struct Dependents<D, K> {
@@ -38,6 +38,11 @@ impl<D: Hash, K: Hash + Ord + Clone> Dependents<D, K> {
         if !hashes.is_empty() {
             self.by_key.insert(key, hashes);
         }
+    }
+
+    /// Those whose last plan depended on anything.
+    pub fn keys(&self) -> Vec<K> {
+        self.by_key.keys().map(|key| K::clone(key)).collect()
     }
 
     pub fn of(&self, dependency: &D) -> Vec<K> {

@@ -1,7 +1,8 @@
 //! `-removal-limit`, and what it says about one whole comparison.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 
+use super::removal::Cause;
 use crate::{
     display,
     status::{Condition, Diagnosis, Reason, Side, Subject},
@@ -51,29 +52,12 @@ impl fmt::Display for RemovalLimit {
     }
 }
 
-/// How sure a plan is that its whole name goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Loss {
-    /// An answer that is on its way decides.
-    Possible,
-    Certain,
-}
-
-/// The names that one whole comparison would remove from a side.
+/// The names that one whole comparison removes from a side, for causes that the limit counts.
 pub struct Comparison<K> {
     pub side: Side,
     /// How many names of ours that side had before.
     pub total: usize,
-    /// Each with its likely cause.
-    pub lost: BTreeMap<K, String>,
-}
-
-/// "40 of 50 imports (a, b, c, ...)".
-pub(super) fn summarise(side: Side, names: impl ExactSizeIterator<Item: fmt::Display>, total: usize) -> String {
-    let (count, noun) = (names.len(), if side == Side::Consul { "exported names" } else { "imports" });
-    let examples: Vec<_> = names.take(EXAMPLES).map(|name| display::excerpt(&name.to_string(), 130)).collect();
-    let more = if count > EXAMPLES { ", ..." } else { "" };
-    format!("{count} of {} {noun} ({}{more})", total.max(count), examples.join(", "))
+    pub lost: BTreeMap<K, Cause>,
 }
 
 impl<K: fmt::Display> Comparison<K> {
@@ -81,30 +65,36 @@ impl<K: fmt::Display> Comparison<K> {
         limit.is_exceeded(self.lost.len(), self.total)
     }
 
+    /// "40 of 50 imports (a, b, c, ...)".
     pub fn summary(&self) -> String {
-        summarise(self.side, self.lost.keys(), self.total)
+        let count = self.lost.len();
+        let noun = if self.side == Side::Consul { "exported names" } else { "imports" };
+        let examples: Vec<_> =
+            self.lost.keys().take(EXAMPLES).map(|name| display::excerpt(&name.to_string(), 130)).collect();
+        let more = if count > EXAMPLES { ", ..." } else { "" };
+        format!("{count} of {} {noun} ({}{more})", self.total.max(count), examples.join(", "))
     }
 
-    /// A sentence on the commonest one.
+    /// A sentence on the commonest cause.
     pub fn likely_cause(&self) -> String {
         let mut by_cause = BTreeMap::new();
         for (name, cause) in &self.lost {
-            by_cause.entry(cause).or_insert((0, name)).0 += 1;
+            by_cause.entry(cause.explain(self.side)).or_insert((0, name)).0 += 1;
         }
         let commonest = by_cause.into_iter().max_by_key(|(_, (count, _))| *count);
         commonest.map(|(cause, (_, name))| format!("Likely cause, as for {name}: {cause}")).unwrap_or_default()
     }
 
-    /// The problem to report, if the limit holds these removals.
-    pub fn hold(&self, limit: RemovalLimit) -> Option<Condition> {
-        self.exceeds(limit).then(|| {
-            let (summary, cause) = (self.summary(), self.likely_cause());
-            let why = Diagnosis::new(format!("the removal of {summary} is held, since the limit is {limit}. {cause}"))
+    /// The problem to report while these removals are held. `lasts` is for a hold that ends by itself.
+    pub(super) fn as_hold(&self, limit: RemovalLimit, lasts: Option<Duration>) -> Condition {
+        let (summary, cause) = (self.summary(), self.likely_cause());
+        let period = lasts.map(|lasts| format!(" for up to {lasts:?}")).unwrap_or_default();
+        let why =
+            Diagnosis::new(format!("the removal of {summary} is held{period}, since the limit is {limit}. {cause}"))
                 .with_advice(
                     "Go back to how it was, or raise -removal-limit (Helm: syncCatalog.removalLimit) for one rollout",
                 );
-            Condition::new(Subject::Flag("-removal-limit"), Reason::Held, why)
-        })
+        Condition::new(Subject::Flag("-removal-limit"), Reason::Held, why)
     }
 }
 
@@ -133,11 +123,11 @@ mod tests {
     #[test]
     fn a_hold_counts_shows_and_explains() {
         let lost = [("a", "rare"), ("b", "common"), ("c", "common"), ("d", "common")];
-        let comparison =
-            Comparison { side: Side::Kubernetes, total: 9, lost: lost.map(|(name, why)| (name, why.into())).into() };
-        assert_eq!(comparison.hold(RemovalLimit::HALF), None);
+        let lost = lost.map(|(name, rule)| (name, Cause::Excluded(rule.into()))).into();
+        let comparison = Comparison { side: Side::Kubernetes, total: 9, lost };
+        assert!(!comparison.exceeds(RemovalLimit::HALF));
         assert_eq!(
-            comparison.hold(RemovalLimit::Percent(30)).unwrap().diagnosis.cause,
+            comparison.as_hold(RemovalLimit::Percent(30), None).diagnosis.cause,
             "the removal of 4 of 9 imports (a, b, c, ...) is held, since the limit is 30%. \
              Likely cause, as for b: common"
         );

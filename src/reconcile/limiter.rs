@@ -1,113 +1,56 @@
-//! Lets a controller remove whole names only once it is known how many one comparison removes.
+//! A controller's `RemovalPolicy`, and what is reported about it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt, mem,
-};
+use std::{fmt, time::Duration};
 
 use tracing::warn;
 
-use super::{
-    limit::{Comparison, Loss, RemovalLimit, summarise},
-    preflight::Preflight,
+use super::{limit::RemovalLimit, policy::RemovalPolicy, preflight::Preflight};
+use crate::{
+    display::printable,
+    status::{Reporter, Side},
 };
-use crate::{display::printable, status::Reporter};
 
-/// The controller tells it of every plan, and has it judge whenever no key waits. Without a limit it only warns.
+/// By then, agents have registered again what Consul has lost.
+const INTERVALS_OF_A_HOLD: u32 = 20;
+
+/// Reports the policy's verdicts as problems, in the log and in readiness. It lives for one term as the leader.
 pub struct Limiter<'a, K> {
-    first: &'a Preflight,
-    /// Those that wait to be judged, or are held.
-    losses: BTreeMap<K, Loss>,
-    /// Those that may go, for as long as their plans ask for that.
-    cleared: BTreeSet<K>,
-    /// Counted before the comparison, since names that it adds must not water down those that it removes.
-    total: Option<usize>,
-    is_due: bool,
+    pub policy: RemovalPolicy<K>,
+    preflight: &'a Preflight,
+    interval: Duration,
     reporter: Reporter,
 }
 
 impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
-    pub fn new(first: &'a Preflight) -> Self {
-        let reporter = first.status.conditions.reporter();
-        Self { first, losses: BTreeMap::new(), cleared: BTreeSet::new(), total: None, is_due: true, reporter }
-    }
-
-    /// Everything is about to be compared, and the side has this many names of ours.
-    pub fn begin(&mut self, total: usize) {
-        self.is_due = true;
-        if self.losses.is_empty() {
-            self.total = Some(total);
+    pub fn new(preflight: &'a Preflight, interval: Duration) -> Self {
+        let policy = RemovalPolicy::new(preflight.side, preflight.limit, interval);
+        let mut limiter = Self { policy, preflight, interval, reporter: preflight.status.conditions.reporter() };
+        if preflight.has_passed() {
+            limiter.let_holds_end();
         }
-        // A first install has nothing to lose, and need not wait for its whole load.
-        if self.first.limit.is_some_and(|limit| !limit.is_exceeded(total, total)) {
-            self.first.conclude(None);
-        }
+        limiter
     }
 
-    pub fn may_remove(&self, name: &K) -> bool {
-        self.first.limit.is_none() || self.cleared.contains(name)
-    }
-
-    pub fn is_counting(&self, name: &K) -> bool {
-        self.losses.contains_key(name)
-    }
-
-    /// For a name whose source was seen to go.
-    pub fn exempt(&mut self, name: &K) {
-        self.is_due |= self.losses.remove(name).is_some();
-        self.cleared.insert(name.clone());
-    }
-
-    /// Takes in a plan. `total` counts the names of ours.
-    pub fn observe(&mut self, name: &K, loss: Option<Loss>, total: impl FnOnce() -> usize) {
-        let earlier = self.losses.get(name).copied();
-        match loss {
-            // Without a limit it has been removed by now, and still has to be counted.
-            None if self.first.limit.is_none() && earlier == Some(Loss::Certain) => {}
-            None => {
-                self.cleared.remove(name);
-                self.is_due |= self.losses.remove(name).is_some();
-            }
-            Some(_) if self.cleared.contains(name) || loss <= earlier => {}
-            Some(loss) => {
-                self.total.get_or_insert_with(total);
-                self.losses.insert(name.clone(), loss);
-                self.is_due = true;
-            }
+    /// A hold of imports that begins while we run is not for our flags, but for something that Consul has lost.
+    fn let_holds_end(&mut self) {
+        if self.preflight.side == Side::Kubernetes {
+            self.policy.hold_period = Some(self.interval * INTERVALS_OF_A_HOLD);
         }
     }
 
-    pub fn is_due(&self) -> bool {
-        self.is_due
-    }
-
-    /// Returns the names that may go now, to be planned again. `explain` gives the causes for those that are held.
-    pub fn judge(&mut self, explain: impl FnOnce(&[&K]) -> BTreeMap<K, String>) -> Vec<K> {
-        let Preflight { side, limit, ref status, .. } = *self.first;
-        let total = self.total.unwrap_or_default();
-        let certain: Vec<_> =
-            self.losses.iter().filter(|(_, loss)| **loss == Loss::Certain).map(|(name, _)| name).collect();
-        self.is_due = false;
-        let exceeded = limit.filter(|limit| limit.is_exceeded(certain.len(), total));
-        let could_exceed = |limit: RemovalLimit| limit.is_exceeded(self.losses.len(), total);
-        let answers_matter = limit.is_some_and(could_exceed) || could_exceed(RemovalLimit::HALF);
-        if exceeded.is_none() && certain.len() < self.losses.len() && answers_matter {
-            return Vec::new();
+    /// To be called only while every list is in. Returns the keys to plan again.
+    pub fn judge(&mut self) -> Vec<K> {
+        let verdict = self.policy.judge();
+        if let Some(allowed) = verdict.allowed.filter(|allowed| allowed.exceeds(RemovalLimit::HALF)) {
+            warn!("one comparison removes {}; -removal-limit=30% would hold that", printable(&allowed.summary()));
+            self.preflight.status.metrics.note_mass_removal(allowed.side);
         }
-        let hold = exceeded.and_then(|limit| Comparison { side, total, lost: explain(&certain) }.hold(limit));
-        self.first.conclude(hold.as_ref());
-        self.reporter.set(hold);
-        if exceeded.is_some() {
-            return Vec::new();
+        let holds = self.policy.holds();
+        if !self.policy.is_comparing() {
+            self.preflight.conclude(holds.first());
+            self.let_holds_end();
         }
-        if RemovalLimit::HALF.is_exceeded(certain.len(), total) {
-            let summary = summarise(side, certain.iter(), total);
-            warn!("one comparison removes {}; -removal-limit=30% would hold that", printable(&summary));
-            status.metrics.note_mass_removal(side);
-        }
-        self.total = None;
-        let released: Vec<_> = mem::take(&mut self.losses).into_keys().collect();
-        self.cleared.extend(released.iter().cloned());
-        released
+        self.reporter.set(holds);
+        verdict.replan
     }
 }

@@ -1,22 +1,26 @@
-//! What both controllers share: the work queue with its backoff and conflict detection, the removal guard and
-//! the removal limit.
+//! What both controllers share: the work queue, removals with their causes, the policy that filters them, and the survey.
 
 mod conflicts;
 mod dependents;
 mod limit;
 mod limiter;
+mod policy;
 mod preflight;
 mod queue;
 mod removal;
 mod resync;
 mod retries;
+mod signals;
+mod survey;
 mod trigger;
 
 pub use dependents::Dependents;
-pub use limit::{Comparison, Loss, RemovalLimit};
+pub use limit::RemovalLimit;
 pub use limiter::Limiter;
 pub use preflight::Preflight;
 pub use queue::WorkQueue;
-pub use removal::{Evidence, Grounds, Removal, Ruling, guard};
+pub use removal::{Cause, Evidence, Fate, Hold, Proposal};
 pub use resync::Resync;
+pub use signals::{Exported, ExportedNames, HeartbeatSignals, Standing};
+pub use survey::Survey;
 pub use trigger::{Lane, Trigger};

@@ -1,11 +1,11 @@
 //! Keeps a replica from being ready while it would hold removals, so that a bad rollout stalls.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::limit::{Comparison, RemovalLimit};
+use super::{limit::RemovalLimit, survey::Survey};
 use crate::{
     backoff::Backoff,
     status::{Blocker, Condition, Side, Status},
@@ -16,7 +16,7 @@ const COMPARISON_SHARE: u32 = 20;
 /// A comparison may have been slow only because it waited for a list.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// One direction's limit, and its say in readiness. The replica owns it, and lends it to the controller while it leads.
+/// One direction's limit, and its say in readiness: a replica is ready only once a whole comparison has held nothing.
 ///
 /// Once passed, it stays so: a hold that starts later is no fault of this replica's flags.
 pub struct Preflight {
@@ -36,7 +36,16 @@ impl Preflight {
         Self { side, limit, status: status.clone(), blocker: Mutex::new(blocker) }
     }
 
-    pub(super) fn conclude(&self, hold: Option<&Condition>) {
+    pub fn limit(&self) -> Option<RemovalLimit> {
+        self.limit
+    }
+
+    pub(super) fn has_passed(&self) -> bool {
+        self.blocker.lock().is_none()
+    }
+
+    /// Takes the outcome of a whole comparison.
+    pub fn conclude(&self, hold: Option<&Condition>) {
         let mut blocker = self.blocker.lock();
         match hold {
             Some(hold) => blocker.iter_mut().for_each(|blocker| blocker.block(hold)),
@@ -44,13 +53,13 @@ impl Preflight {
         }
     }
 
-    /// For a standby: compares without writing, until nothing would be held.
-    pub async fn rehearse<K: fmt::Display, F: Future<Output = Comparison<K>>>(&self, compare: impl Fn() -> F) {
+    /// For a standby: surveys again and again, until nothing would be held.
+    pub async fn run<K, F: Future<Output = Survey<K>>>(&self, survey: impl Fn() -> F) {
         let mut reporter = self.status.conditions.reporter();
         let mut backoff = Backoff::between(Duration::from_secs(1), Duration::from_secs(10));
-        while let Some(limit) = self.limit.filter(|_| self.blocker.lock().is_some()) {
+        while !self.has_passed() {
             let started = Instant::now();
-            let hold = compare().await.hold(limit);
+            let hold = survey().await.hold;
             self.conclude(hold.as_ref());
             reporter.set(hold);
             if !reporter.is_clear() {

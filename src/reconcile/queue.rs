@@ -1,11 +1,13 @@
 //! The keys that a controller has to look at, and when.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     hash::Hash,
+    ops::Bound,
     time::Duration,
 };
 
+use compact_str::CompactString;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,14 +16,71 @@ use super::{
     retries::Retries,
     trigger::{Lane, Trigger},
 };
-use crate::status::Liveness;
+use crate::{consul::ServiceName, object_key::ObjectKey, status::Liveness};
+
+/// Of this many writes in a row, one is for retries and one for bulk work, if those wait.
+const TURNS: u32 = 8;
+
+pub trait Key: Hash + Eq + Clone {
+    /// Namespaces take turns within each lane.
+    fn namespace(&self) -> &str;
+}
+
+impl Key for ObjectKey {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+}
+
+impl Key for ServiceName {
+    fn namespace(&self) -> &str {
+        self.namespace.as_str()
+    }
+}
+
+/// The keys of one lane, in the order of their arrival within each namespace.
+struct RoundRobin<K> {
+    by_namespace: BTreeMap<CompactString, VecDeque<K>>,
+    last: CompactString,
+}
+
+impl<K> Default for RoundRobin<K> {
+    fn default() -> Self {
+        Self { by_namespace: BTreeMap::new(), last: CompactString::default() }
+    }
+}
+
+impl<K: Key> RoundRobin<K> {
+    fn push(&mut self, key: K) {
+        self.by_namespace.entry(key.namespace().into()).or_default().push_back(key);
+    }
+
+    fn pop(&mut self, admits: &impl Fn(&str) -> bool) -> Option<K> {
+        let later = self.by_namespace.range::<CompactString, _>((Bound::Excluded(&self.last), Bound::Unbounded));
+        let earlier = self.by_namespace.range::<CompactString, _>(..=&self.last);
+        self.last = later.chain(earlier).map(|(namespace, _)| namespace).find(|namespace| admits(namespace))?.clone();
+        let keys = self.by_namespace.get_mut(&self.last)?;
+        let key = keys.pop_front();
+        if keys.is_empty() {
+            self.by_namespace.remove(&self.last);
+        }
+        key
+    }
+
+    fn is_empty(&self) -> bool {
+        self.by_namespace.is_empty()
+    }
+}
 
 /// One controller's work, for as long as it leads. A key waits at most once however often it is added, and is never
-/// handed out while it is in flight. `P` is a part of a key, by which conflicts are told.
+/// handed out while it is in flight. Each lane and each namespace gets its turn. `P` is a part of a key, by which
+/// conflicts are told.
 pub struct WorkQueue<K, P> {
     waiting: HashMap<K, Trigger>,
     /// By `Lane`. A key that has moved to a faster lane is skipped in the slower one.
-    lanes: [VecDeque<K>; 3],
+    lanes: [RoundRobin<K>; 3],
+    /// How many keys have been started since the slower lanes were last empty.
+    turn: u32,
     /// With what has triggered each of them meanwhile.
     in_flight: HashMap<K, Option<Trigger>>,
     retries: Retries<K>,
@@ -30,11 +89,12 @@ pub struct WorkQueue<K, P> {
     next_resync: Instant,
 }
 
-impl<K: Hash + Eq + Clone, P: Hash + Eq> WorkQueue<K, P> {
+impl<K: Key, P: Hash + Eq> WorkQueue<K, P> {
     pub fn new(resync_interval: Duration) -> Self {
         Self {
             waiting: HashMap::new(),
             lanes: Default::default(),
+            turn: 0,
             in_flight: HashMap::new(),
             retries: Retries::new(),
             conflicts: Conflicts::new(),
@@ -51,15 +111,21 @@ impl<K: Hash + Eq + Clone, P: Hash + Eq> WorkQueue<K, P> {
         }
         let earlier = self.waiting.get(&key).copied();
         if earlier.is_none_or(|earlier| trigger.lane() < earlier.lane()) {
-            self.lanes[trigger.lane() as usize].push_back(key.clone());
+            self.lanes[trigger.lane() as usize].push(key.clone());
         }
         self.waiting.insert(key, merged(earlier));
     }
 
-    /// The oldest key of the fastest lane, down to `slowest`.
-    pub fn pop(&mut self, slowest: Lane) -> Option<(K, Trigger)> {
+    /// The next key of the lanes down to `slowest`, from a namespace that `admits` lets through.
+    pub fn pop(&mut self, slowest: Lane, admits: impl Fn(&str) -> bool) -> Option<(K, Trigger)> {
+        let first = match self.turn % TURNS {
+            turn if turn == TURNS / 2 - 1 => Lane::Retry,
+            turn if turn == TURNS - 1 => Lane::Bulk,
+            _ => Lane::Event,
+        };
         loop {
-            let key = self.lanes[..=slowest as usize].iter_mut().find_map(VecDeque::pop_front)?;
+            let mut lanes = [first, Lane::Event, Lane::Retry, Lane::Bulk].into_iter().filter(|lane| *lane <= slowest);
+            let key = lanes.find_map(|lane| self.lanes[lane as usize].pop(&admits))?;
             if let Some(entry) = self.waiting.remove_entry(&key) {
                 return Some(entry);
             }
@@ -75,6 +141,8 @@ impl<K: Hash + Eq + Clone, P: Hash + Eq> WorkQueue<K, P> {
     /// Holds back a key that was popped, until `finish`.
     pub fn start(&mut self, key: &K) {
         self.in_flight.insert(key.clone(), None);
+        let slower_ones_wait = self.lanes[Lane::Retry as usize..].iter().any(|lane| !lane.is_empty());
+        self.turn = if slower_ones_wait { self.turn.wrapping_add(1) } else { 0 };
     }
 
     /// If the key was added while in flight, it now waits again, and this returns why.
@@ -160,6 +228,17 @@ impl<K: Hash + Eq + Clone, P: Hash + Eq> WorkQueue<K, P> {
         self.waiting.contains_key(key)
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = &K> {
+        self.waiting.keys()
+    }
+
+    /// How long the oldest change has waited for its turn.
+    pub fn longest_wait(&self) -> Duration {
+        let waited =
+            |trigger: &Trigger| if let Trigger::Event(seen) = trigger { seen.elapsed() } else { Duration::ZERO };
+        self.waiting.values().map(waited).max().unwrap_or_default()
+    }
+
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
@@ -192,6 +271,38 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
+    impl Key for &str {
+        fn namespace(&self) -> &str {
+            self.split_once('/').map_or("", |(namespace, _)| namespace)
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_that_keep_changing_starve_no_other_lane_or_namespace() {
+        let (mut queue, event) = (queue(), Trigger::Event(Instant::now()));
+        for (key, trigger) in [
+            ("a/1", event),
+            ("a/2", event),
+            ("a/3", event),
+            ("b/1", event),
+            ("retry", Trigger::Retry),
+            ("load", Trigger::Load),
+        ] {
+            queue.add(key, trigger);
+        }
+        let next = |()| {
+            let (key, _) = queue.pop(Lane::Bulk, |_| true).unwrap();
+            queue.start(&key);
+            queue.finish(&key);
+            if key.starts_with("a/") {
+                queue.add(key, event);
+            }
+            key
+        };
+        assert_eq!([(); 8].map(next), ["a/1", "b/1", "a/2", "retry", "a/3", "a/1", "a/2", "load"]);
+        assert_eq!(queue.pop(Lane::Bulk, |namespace| namespace != "a"), None);
+    }
+
     fn queue() -> WorkQueue<&'static str, u8> {
         WorkQueue::new(100 * SECOND)
     }
@@ -205,9 +316,9 @@ mod tests {
         for at in [first, first + SECOND] {
             queue.add("promoted", Trigger::Event(at));
         }
-        let urgent: Vec<_> = from_fn(|| queue.pop(Lane::Retry)).collect();
+        let urgent: Vec<_> = from_fn(|| queue.pop(Lane::Retry, |_| true)).collect();
         assert_eq!(urgent, [("promoted", Trigger::Event(first)), ("retry", Trigger::Retry)]);
-        assert_eq!(from_fn(|| queue.pop(Lane::Bulk)).collect::<Vec<_>>(), [("load", Trigger::Load)]);
+        assert_eq!(from_fn(|| queue.pop(Lane::Bulk, |_| true)).collect::<Vec<_>>(), [("load", Trigger::Load)]);
     }
 
     #[tokio::test(start_paused = true)]
@@ -215,9 +326,9 @@ mod tests {
         let mut queue = queue();
         queue.start(&"web");
         queue.add("web", Trigger::Drift);
-        assert_eq!((queue.pop(Lane::Bulk), queue.pending()), (None, 1));
+        assert_eq!((queue.pop(Lane::Bulk, |_| true), queue.pending()), (None, 1));
         assert_eq!(queue.finish(&"web"), Some(Trigger::Drift));
-        assert_eq!(queue.pop(Lane::Bulk), Some(("web", Trigger::Drift)));
+        assert_eq!(queue.pop(Lane::Bulk, |_| true), Some(("web", Trigger::Drift)));
     }
 
     #[tokio::test(start_paused = true)]
@@ -232,7 +343,7 @@ mod tests {
             assert!(queue.must_wait(&key, Trigger::Drift));
             assert!(!queue.must_wait(&key, Trigger::Event(start)));
             queue.sleep().await;
-            assert_eq!((queue.pop(Lane::Bulk), queue.pending()), (Some((key, Trigger::Retry)), 0));
+            assert_eq!((queue.pop(Lane::Bulk, |_| true), queue.pending()), (Some((key, Trigger::Retry)), 0));
             start.elapsed()
         };
         for _ in 0..3 {

@@ -1,6 +1,6 @@
-//! The one place that decides whether something of ours may be removed.
+//! Whether something of ours may be removed, and why it goes.
 
-use std::ops::Deref;
+use crate::status::Side;
 
 /// What is known about the source of something that nothing asks for, from the surest reason to remove it to the
 /// surest not to.
@@ -8,72 +8,84 @@ use std::ops::Deref;
 pub enum Evidence {
     /// A view that is current and complete lacks it.
     Gone,
-    /// A view that may be incomplete lacks it, and there is a way to find out.
-    Unconfirmed,
     /// A watch is down, an object makes no sense, or the token may not look.
     Unknown,
     /// A newer view has it.
     Present,
 }
 
-pub enum Grounds {
-    /// Somebody ran `purge`.
-    Requested,
-    /// The flags leave it out, whatever the other side holds.
-    Excluded,
-    /// It makes way for its successor, under another spelling or on another shard.
-    Replaced,
-    /// Nothing asks for it. There is one piece of evidence for each source that it might have.
-    Orphaned(Vec<Evidence>),
-}
-
-/// Something that has passed the guard. A step that deletes can only be made from one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Removal<T>(T);
-
-#[derive(Debug, PartialEq)]
-pub enum Ruling<T> {
-    Remove(Removal<T>),
-    /// With the evidence that keeps it.
-    Keep(Evidence),
-}
-
-/// Never removes on ignorance: an orphan goes only if every source that it might have is known to be gone.
-pub fn guard<T>(object: T, grounds: Grounds) -> Ruling<T> {
-    let evidence = match grounds {
-        Grounds::Requested | Grounds::Excluded | Grounds::Replaced => Evidence::Gone,
-        Grounds::Orphaned(sources) => sources.into_iter().max().unwrap_or(Evidence::Unknown),
-    };
-    if evidence == Evidence::Gone { Ruling::Remove(Removal(object)) } else { Ruling::Keep(evidence) }
-}
-
 impl Evidence {
     pub fn gone_if(known: bool) -> Self {
         if known { Self::Gone } else { Self::Unknown }
     }
+
+    /// Nothing is removed on ignorance: an orphan is gone only if every source that it might have is known to be.
+    pub fn of_all(sources: impl IntoIterator<Item = Self>) -> Self {
+        sources.into_iter().max().unwrap_or(Self::Unknown)
+    }
 }
 
-impl<T> Ruling<T> {
-    pub fn removal(self) -> Option<Removal<T>> {
-        match self {
-            Self::Remove(removal) => Some(removal),
-            Self::Keep(_) => None,
+/// Why a whole name goes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// A watch showed its Service go, or give up the name.
+    Seen,
+    /// Its Service is there, and has no address.
+    SourceEmpty,
+    /// The claim shows that this is the same cluster, and no Service in it could have the name, whatever the flags.
+    Gone,
+    /// A list lacks it, and that may be the wrong list.
+    Missing,
+    /// This rule of the flags leaves it out, or gives it another name.
+    Excluded(String),
+}
+
+impl Cause {
+    /// Whether a mistake could be behind it, so that `-removal-limit` counts it.
+    pub fn is_counted(&self) -> bool {
+        matches!(self, Self::Missing | Self::Excluded(_))
+    }
+
+    /// For a name that goes from this side.
+    pub fn explain(&self, side: Side) -> &str {
+        match (self, side) {
+            (Self::Excluded(rule), _) => rule,
+            (Self::Missing, Side::Consul) => "its Service is gone, or this is another cluster",
+            (Self::Missing, Side::Kubernetes) => "Consul no longer lists its service, or this is another Consul",
+            (Self::Seen | Self::Gone, _) => "its Service is gone",
+            (Self::SourceEmpty, _) => "its Service has no address",
         }
     }
 }
 
-impl<T> Removal<T> {
-    pub fn into_inner(self) -> T {
-        self.0
-    }
+/// What a plan means for its whole name. `K` is the key of a plan.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Fate<K> {
+    /// It can't be told now.
+    #[default]
+    Unknown,
+    Stays,
+    /// Nothing of it is stored, and nothing is wanted.
+    Absent,
+    /// An answer that is on its way decides whether it goes.
+    Unconfirmed,
+    Goes(Cause),
+    /// It is new, and takes the place of this name, which has the same source.
+    Replaces(K),
 }
 
-impl<T> Deref for Removal<T> {
-    type Target = T;
+/// An input of every plan. With `On`, a name that would go stays and follows its source, and one that would replace
+/// another is not made.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Hold {
+    #[default]
+    Off,
+    On,
+}
 
-    fn deref(&self) -> &T {
-        &self.0
-    }
+/// A plan, as the `RemovalPolicy` sees it.
+pub trait Proposal<K> {
+    fn fate(&self) -> &Fate<K>;
 }
 
 #[cfg(test)]
@@ -82,14 +94,13 @@ mod tests {
 
     #[test]
     fn an_orphan_goes_only_when_all_its_sources_are_gone() {
-        for (sources, ruling) in [
-            (vec![Gone, Gone], Ruling::Remove(Removal(()))),
-            (vec![Gone, Unconfirmed], Ruling::Keep(Unconfirmed)),
-            (vec![Unknown, Gone], Ruling::Keep(Unknown)),
-            (vec![Present, Unknown], Ruling::Keep(Present)),
-            (vec![], Ruling::Keep(Unknown)),
+        for (sources, evidence) in [
+            (vec![Gone, Gone], Gone),
+            (vec![Unknown, Gone], Unknown),
+            (vec![Present, Unknown], Present),
+            (vec![], Unknown),
         ] {
-            assert_eq!(guard((), Grounds::Orphaned(sources)), ruling);
+            assert_eq!(Evidence::of_all(sources), evidence);
         }
     }
 }

@@ -9,7 +9,7 @@ const AT_ONCE: usize = 10_000;
 /// Nodes that no plan has asked for in ten intervals are dropped.
 const MOST_TURNS: u64 = 8;
 
-/// Changes never wait for this: it is only a second look at the caches. The controller owns it.
+/// Says which keys are compared again in each interval. That is only a second look at the caches, and no change waits for it.
 #[derive(Default)]
 pub struct Resync {
     turn: u64,

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
+use tokio::time::Instant;
 
 use super::{error::Error, token::Token};
 use crate::display;
@@ -87,6 +88,8 @@ pub struct Reply {
     /// The token that it answers. A held query can outlast a rotation.
     pub token: Option<Token>,
     pub is_http2: bool,
+    /// When its connection brought its first reply. The server has been running since.
+    pub connected: Instant,
     pub body: Bytes,
 }
 

@@ -1,6 +1,6 @@
 //! The real transport: HTTP and gRPC over TCP, with or without TLS.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -11,10 +11,14 @@ use http::{
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper_util::{
-    client::legacy::{Builder, Client},
+    client::legacy::{Builder, Client, connect::HttpInfo},
     rt::{TokioExecutor, TokioTimer},
 };
-use tokio::{task::yield_now, time::timeout};
+use parking_lot::Mutex;
+use tokio::{
+    task::yield_now,
+    time::{Instant, timeout},
+};
 use tonic::{Status, transport::Channel};
 
 use super::{
@@ -49,6 +53,22 @@ pub struct Network {
     pub basic_auth: Option<HeaderValue>,
 }
 
+/// When each of one client's connections brought its first reply, by its local port.
+#[derive(Default)]
+struct Connections(Mutex<HashMap<u16, Instant>>);
+
+impl Connections {
+    const MOST_REMEMBERED: usize = 1000;
+
+    fn first_reply(&self, connection: Option<&HttpInfo>) -> Instant {
+        let mut known = self.0.lock();
+        if known.len() >= Self::MOST_REMEMBERED {
+            known.clear();
+        }
+        connection.map_or_else(Instant::now, |info| *known.entry(info.local_addr().port()).or_insert_with(Instant::now))
+    }
+}
+
 impl Network {
     /// The dialer, and the scheme and authority of its requests.
     fn route(&self, endpoint: &Endpoint, port: u16) -> (Dialer, String) {
@@ -61,9 +81,9 @@ impl Network {
     fn client(&self, endpoint: &Endpoint, builder: &Builder) -> Http {
         let (dialer, origin) = self.route(endpoint, endpoint.address.port());
         let (client, origin, basic_auth) = (builder.build(dialer), Arc::<str>::from(origin), self.basic_auth.clone());
-        let client = Arc::new(client);
+        let (client, connections) = (Arc::new(client), Arc::<Connections>::default());
         Http::new(tower::service_fn(move |request| {
-            exchange(client.clone(), origin.clone(), basic_auth.clone(), request)
+            exchange(client.clone(), connections.clone(), origin.clone(), basic_auth.clone(), request)
         }))
     }
 }
@@ -108,6 +128,7 @@ async fn connect_grpc(dialer: Dialer, origin: String) -> Result<Channel, Status>
 
 async fn exchange(
     client: Arc<Client<Dialer, Full<Bytes>>>,
+    connections: Arc<Connections>,
     origin: Arc<str>,
     basic_auth: Option<HeaderValue>,
     request: Request,
@@ -137,6 +158,7 @@ async fn exchange(
         filtered: header("x-consul-results-filtered-by-acls") == Some("true"),
         token: None,
         is_http2: head.version == Version::HTTP_2,
+        connected: connections.first_reply(head.extensions.get()),
         body: read_body(body, reader).await?,
     })
 }

@@ -210,7 +210,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_hang_up_of_a_server_that_has_answered_is_not_blamed_on_tls() {
         let body = r#""192.0.2.1:8300""#.into();
-        let leader = Reply { status: StatusCode::OK, index: None, filtered: false, token: None, is_http2: false, body };
+        let leader = Reply {
+            status: StatusCode::OK,
+            index: None,
+            filtered: false,
+            token: None,
+            is_http2: false,
+            connected: Instant::now(),
+            body,
+        };
         assert_eq!(health_after([Ok(leader), Err(lost()), Err(lost())]).await, Health::Failing(lost()));
     }
 }

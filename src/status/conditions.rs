@@ -112,6 +112,11 @@ impl<K: Hash + Eq + Clone> KeyedReporter<K> {
         Self { all: all.clone(), by_key: HashMap::new() }
     }
 
+    /// Those that have conditions.
+    pub fn keys(&self) -> Vec<K> {
+        self.by_key.keys().cloned().collect()
+    }
+
     pub fn set(&mut self, key: &K, conditions: impl IntoIterator<Item = Condition>) {
         let mut conditions = conditions.into_iter().peekable();
         if conditions.peek().is_some() {

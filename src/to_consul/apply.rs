@@ -151,7 +151,7 @@ impl<'a> Writer<'a> {
             self.transact(step.ops.iter().take(1).map(|op| (0, op.clone())).collect(), &mut result).await?;
         }
         let [StepResult::Written] = result else { return Ok(result[0].clone()) };
-        let Registration { shard, instance, check } = &step.subject;
+        let Registration { shard, instance, check, .. } = &step.subject;
         let check = check.as_ref().map(|check| (check, readiness::TYPE));
         let mut outcome = self.catalog.nodes.register(*shard, instance, check).await;
         if matches!(&outcome, Err(Error::Status(status, _)) if status.is_server_error()) {

@@ -1,10 +1,13 @@
 //! Fills transactions from the planned steps, most urgent first.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    ops::RangeInclusive,
+};
 
 use super::plan::Step;
 use crate::{
-    consul::{ServiceName, TxnLimits, TxnSize},
+    consul::{ServiceName, TxnFiller, TxnLimits},
     reconcile::Trigger,
 };
 
@@ -48,23 +51,24 @@ impl Batch {
     }
 }
 
-/// The plans that wait to be written. The controller owns it.
+/// A priority that has been passed over this often in a row gets a transaction first.
+const MOST_TURNS_MISSED: u32 = 4;
+
+/// The plans that wait to be written, by priority and then in the order of their arrival.
 #[derive(Default)]
 pub struct Batcher {
     planned: BTreeMap<(Priority, u64), Work>,
     places: HashMap<ServiceName, (Priority, u64)>,
     arrivals: u64,
     bulk_was_skipped: bool,
+    /// By `Priority`.
+    turns_missed: [u32; 4],
 }
 
 impl Batcher {
     /// Drops the name's plan, if it has one, and returns what had triggered it.
     pub fn discard(&mut self, name: &ServiceName) -> Option<Trigger> {
         Some(self.planned.remove(&self.places.remove(name)?)?.trigger)
-    }
-
-    pub fn has(&self, name: &ServiceName) -> bool {
-        self.places.contains_key(name)
     }
 
     pub fn has_bulk_ops(&self, wanted: usize) -> bool {
@@ -100,9 +104,18 @@ impl Batcher {
         self.bulk_was_skipped = health_waits && !self.bulk_was_skipped;
         let lowest = if self.bulk_was_skipped { Priority::Event } else { Priority::Retry };
 
+        let slower = [Priority::Retry, Priority::Bulk, Priority::Event];
+        for priority in slower {
+            let waits = self.planned.range((priority, 0)..=(priority, u64::MAX)).next().is_some();
+            let missed = &mut self.turns_missed[priority as usize];
+            *missed = if waits { *missed + 1 } else { 0 };
+        }
+        let mut starved = slower.into_iter().find(|priority| self.turns_missed[*priority as usize] > MOST_TURNS_MISSED);
+
         let (mut batches, mut set_aside) = (Vec::new(), Vec::new());
         while batches.len() < count {
-            let batch = self.take_batch(limits, lowest);
+            let priorities = starved.take().map_or(Priority::Health..=lowest, |starved| starved..=starved);
+            let batch = self.take_batch(limits, &priorities);
             if batch.0.is_empty() {
                 break;
             }
@@ -117,26 +130,20 @@ impl Batcher {
         batches
     }
 
-    fn take_batch(&mut self, limits: TxnLimits, lowest: Priority) -> Batch {
-        let (mut batch, mut size) = (Batch::default(), TxnSize::default());
+    fn take_batch(&mut self, limits: TxnLimits, priorities: &RangeInclusive<Priority>) -> Batch {
+        let (mut batch, mut filler) = (Batch::default(), TxnFiller::new(limits));
+        let places = (*priorities.start(), 0)..=(*priorities.end(), u64::MAX);
         let mut retrying = None;
-        while let Some(entry) = self.planned.first_entry() {
-            let (priority, arrival) = *entry.key();
-            if priority > lowest
-                || *retrying.get_or_insert(priority == Priority::Retry) != (priority == Priority::Retry)
-            {
+        while let Some((&(priority, arrival), _)) = self.planned.range(places.clone()).next() {
+            if *retrying.get_or_insert(priority == Priority::Retry) != (priority == Priority::Retry) {
                 break;
             }
-            let mut work = entry.remove();
+            let Some(mut work) = self.planned.remove(&(priority, arrival)) else { break };
             self.places.remove(&work.name);
             let mut steps = VecDeque::new();
-            while let Some(step) = work.steps.front().filter(|_| work.priority() == Some(priority)) {
-                let grown = size.plus(step.ops.iter().map(|op| &op.write));
-                if size.ops > 0 && !limits.admit(grown) {
-                    break;
-                }
-                size = grown;
+            while work.priority() == Some(priority) && filler.add(work.steps[0].ops.iter().map(|op| &op.write)) {
                 steps.extend(work.steps.pop_front());
+                self.turns_missed[priority as usize] = 0;
             }
             let full = work.priority() == Some(priority);
             if !steps.is_empty() {

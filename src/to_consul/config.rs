@@ -6,9 +6,10 @@ use compact_str::{CompactString, format_compact};
 
 use super::select::NameFilter;
 use crate::{
-    catalog::NodeName,
+    catalog::{NodeName, Shard},
     consul::Namespace,
     kubernetes::{NamespaceFilter, OwnerSetting, Selection},
+    rights::{ConsulNamespaces, Exporting},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -47,6 +48,8 @@ pub struct Rules {
     pub shards: u16,
     pub tag: CompactString,
     pub names: NameFilter,
+    /// The same as in the `Selection`.
+    pub source_namespaces: NamespaceFilter,
     pub prefix: String,
     pub consul_domain: String,
     pub namespace_suffix: bool,
@@ -76,6 +79,22 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn features(&self) -> Exporting {
+        let Rules { node, shards, prefix, namespaces, .. } = &self.rules;
+        Exporting {
+            node: node.0.clone(),
+            shards: (*shards > 1).then(|| (node.shard_prefix(), node.of(Shard(shards - 1)))),
+            service_prefix: prefix.clone(),
+            consul_namespaces: match namespaces {
+                NamespaceMapping::Implied => ConsulNamespaces::OfToken,
+                NamespaceMapping::Into(namespace) => ConsulNamespaces::One(namespace.as_str().into()),
+                NamespaceMapping::Mirrored { prefix } => ConsulNamespaces::Mirrored { prefix: prefix.clone() },
+            },
+            selection: self.selection.clone(),
+            reads_cluster_id: self.owner == OwnerSetting::Auto,
+        }
+    }
+
     /// With the namespace that the token has turned out to be in.
     pub fn in_namespace(&self, implied: Option<&str>) -> Self {
         let mut config = self.clone();

@@ -1,6 +1,11 @@
 //! The export loop: take in what changed, plan those names, write the difference.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    mem,
+    sync::atomic::Ordering,
+    time::Duration,
+};
 
 use compact_str::CompactString;
 use futures::future::join_all;
@@ -10,22 +15,19 @@ use tokio_util::sync::CancellationToken;
 use super::{
     apply::{StepResult, Writer},
     batch::{Batch, Batcher, Work},
-    comeback::plan_comeback,
     config::Config,
-    holds::Holds,
     node::{NodeKeeper, NodeStep, Permission, PortMemory, writes_ports},
-    plan::{Inputs, Plan, Refusals, Step, conditions_of, plan},
-    pod_changes::PodChanges,
-    select::{NameIndex, Reindexed},
+    plan::{Circumstances, Inputs, Plan, Refusals, Repairs, Step, plan},
+    select::{NameTracker, name_service},
 };
 use crate::{
     catalog::{Catalog, Drift, Shard},
     consul::ServiceName,
-    kubernetes::{Changed, ClusterInformer, Dependency, SyncState},
+    kubernetes::{Changed, Cluster, Dependency, SyncState},
     object_key::ObjectKey,
-    reconcile::{Dependents, Lane, Preflight, Resync, Trigger, WorkQueue},
+    reconcile::{Cause, Dependents, HeartbeatSignals, Hold, Lane, Limiter, Preflight, Resync, Trigger, WorkQueue},
     servers::Error,
-    status::{Action, Diagnosis, KeyedReporter, Reason, Recorder, Side, Status},
+    status::{Action, Diagnosis, KeyedReporter, Recorder, Side, Status},
 };
 
 /// Planning gives way to the watches this often.
@@ -33,25 +35,37 @@ const PLANNING_SLICE: Duration = Duration::from_millis(2);
 /// Consul applies transactions one by one, but can decode and answer others meanwhile.
 const SHARDED_TRANSACTIONS: usize = 3;
 
+/// What exports work with. All of it outlasts a term as the leader.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub tracker: &'a NameTracker,
+    pub catalog: &'a Catalog,
+    pub preflight: &'a Preflight,
+    pub heartbeat: &'a HeartbeatSignals,
+    pub status: &'a Status,
+}
+
 /// All that exports remember. It lives for one term as the leader.
 struct Controller<'a> {
     config: &'a Config,
-    informer: &'a ClusterInformer,
+    owner: Option<&'a str>,
+    tracker: &'a NameTracker,
     catalog: &'a Catalog,
+    heartbeat: &'a HeartbeatSignals,
     writer: Writer<'a>,
     node_keeper: NodeKeeper<'a>,
-    index: NameIndex,
     dependents: Dependents<Dependency, ServiceName>,
     /// Conflicts are told by instance ID.
     queue: WorkQueue<ServiceName, CompactString>,
-    pod_changes: PodChanges,
     ports: PortMemory,
     /// As the last pass found it. A change calls for a new plan of every name.
     writes_ports: bool,
     resync: Resync,
     batcher: Batcher,
-    refusals: Refusals,
-    holds: Holds<'a>,
+    refusals: HashMap<ServiceName, Refusals>,
+    limiter: Limiter<'a, ServiceName>,
+    /// The names with an instance that gives way, whose plans depend on our `Standing`.
+    giving_way: HashSet<ServiceName>,
     /// Nodes whose cached copy may be wrong. They are read before anything more is planned.
     outdated: BTreeSet<Shard>,
     recorder: &'a Recorder,
@@ -66,53 +80,44 @@ enum Pass {
 }
 
 /// Exports until `stop`, which lets the write in flight finish.
-pub async fn run(
-    config: &Config,
-    owner: Option<&str>,
-    informer: &ClusterInformer,
-    catalog: &Catalog,
-    first: &Preflight,
-    status: &Status,
-    stop: &CancellationToken,
-) {
-    let recorder = Recorder::new(status, Side::Consul);
+pub async fn run(parts: Parts<'_>, owner: Option<&str>, stop: &CancellationToken) {
+    let Parts { tracker, catalog, preflight, heartbeat, status } = parts;
+    let (config, recorder) = (&tracker.config, Recorder::new(status, Side::Consul));
     if stop.run_until_cancelled(catalog.nodes.load_until_done()).await.is_none() {
         return;
     }
-    let (in_kubernetes, in_consul) = (informer.cluster.subscribe(), catalog.nodes.subscribe());
+    let (in_kubernetes, in_consul) = (tracker.informer.cluster.subscribe(), catalog.nodes.subscribe());
     let mut controller = Controller {
         config,
-        informer,
+        owner,
+        tracker,
         catalog,
+        heartbeat,
         writer: Writer::new(catalog, &config.rules, &recorder, config.namespace_policy.as_deref()),
         node_keeper: NodeKeeper::new(&config.rules, owner, &catalog.nodes, status),
-        index: NameIndex::default(),
         dependents: Dependents::new(),
         queue: WorkQueue::new(config.interval),
-        pod_changes: PodChanges::default(),
         ports: PortMemory::default(),
         writes_ports: false,
         resync: Resync::default(),
         batcher: Batcher::default(),
-        refusals: Refusals::default(),
-        holds: Holds::new(first, &config.selection.namespaces),
+        refusals: HashMap::new(),
+        limiter: Limiter::new(preflight, config.interval),
+        giving_way: HashSet::new(),
         outdated: BTreeSet::new(),
         recorder: &recorder,
         service_conditions: KeyedReporter::new(&status.conditions),
         name_conditions: KeyedReporter::new(&status.conditions),
     };
     controller.on_relist();
-    let (mut outage, mut is_alive) = (catalog.outage(), catalog.presence.is_alive.subscribe());
+    let (mut outage, mut standing) = (catalog.outage(), heartbeat.standing.subscribe());
     while !stop.is_cancelled() {
-        if is_alive.borrow_and_update().has_changed() {
-            controller.add_all(Trigger::Load);
-        }
-        for (drift, _) in in_consul.take() {
-            match drift {
-                Drift::Service(name) => controller.add(name, Trigger::Drift),
-                Drift::Node => controller.node_keeper.on_node_change(),
+        if standing.borrow_and_update().has_changed() {
+            for name in mem::take(&mut controller.giving_way) {
+                controller.add(name, Trigger::Load);
             }
         }
+        controller.on_drift(in_consul.take().into_keys());
         for (changed, seen) in in_kubernetes.take() {
             match changed {
                 Changed::Key(dependency) => controller.on_change(&dependency, Trigger::Event(seen)),
@@ -122,19 +127,21 @@ pub async fn run(
         if controller.queue.poll_timers() {
             controller.resync();
         }
-        match controller.pass(stop).await {
+        let pass = controller.pass(stop).await;
+        if matches!(pass, Ok(Pass::Wrote | Pass::Idle)) {
+            outage.end();
+        }
+        heartbeat.is_stalled.store(outage.has_lasted() || controller.node_keeper.is_stuck(), Ordering::Relaxed);
+        match pass {
             Ok(Pass::Busy) => yield_now().await,
-            Ok(Pass::Wrote) => outage.end(),
-            Ok(Pass::Idle) => {
-                outage.end();
-                tokio::select! {
-                    () = in_kubernetes.changed() => {}
-                    () = in_consul.changed() => {}
-                    _ = is_alive.changed() => is_alive.mark_changed(),
-                    () = controller.queue.sleep() => {}
-                    () = stop.cancelled() => {}
-                }
-            }
+            Ok(Pass::Wrote) => {}
+            Ok(Pass::Idle) => tokio::select! {
+                () = in_kubernetes.changed() => {}
+                () = in_consul.changed() => {}
+                _ = standing.changed() => standing.mark_changed(),
+                () = controller.queue.sleep() => {}
+                () = stop.cancelled() => {}
+            },
             Err(error) => drop(stop.run_until_cancelled(outage.wait_out(&error)).await),
         }
     }
@@ -143,79 +150,71 @@ pub async fn run(
 impl Controller<'_> {
     /// Discards the name's plan, if it has one.
     fn add(&mut self, name: ServiceName, trigger: Trigger) {
-        self.pod_changes.forget(&name);
         let earlier = self.batcher.discard(&name);
         self.queue.add(name, earlier.map_or(trigger, |earlier| earlier.and(trigger)));
     }
 
-    fn add_all(&mut self, trigger: Trigger) {
-        self.add_some(trigger, |_| true);
-    }
-
+    /// Of the names that either side has, or that the policy remembers.
     fn add_some(&mut self, trigger: Trigger, is_due: impl Fn(&ServiceName) -> bool) {
-        let names: Vec<_> =
-            self.index.names().chain(self.catalog.nodes.store().names()).filter(|name| is_due(name)).cloned().collect();
-        for name in names {
+        let (tracked, nodes, policy) = (self.tracker.lock(), self.catalog.nodes.store(), &self.limiter.policy);
+        let names = tracked.index.names().chain(nodes.names()).chain(policy.held()).chain(policy.allowed());
+        for name in names.filter(|name| is_due(name)).cloned().collect::<Vec<_>>() {
             self.add(name, trigger);
         }
     }
 
-    fn reindex(&mut self, service: &ObjectKey, trigger: Trigger) {
-        let Reindexed { names, conditions } =
-            self.index.update(service, &self.informer.cluster.lock(), &self.config.rules);
-        self.service_conditions.set(service, conditions);
-        for name in names {
-            self.add(name, trigger);
+    fn on_drift(&mut self, drift: impl Iterator<Item = Drift>) {
+        let mut names = Vec::new();
+        for drift in drift {
+            match drift {
+                Drift::Service(name) => names.push(name),
+                Drift::Node => self.node_keeper.on_node_change(),
+            }
         }
+        self.tracker.lock().trace(names.iter(), self.owner, &self.catalog.nodes.store());
+        for name in names {
+            self.add(name, Trigger::Drift);
+        }
+    }
+
+    fn report_naming(&mut self, key: &ObjectKey, cluster: &Cluster) {
+        let naming = cluster.services.objects().get(key).map(|service| name_service(key, service, &self.config.rules));
+        self.service_conditions.set(key, naming.unwrap_or_default().conditions);
     }
 
     fn on_change(&mut self, dependency: &Dependency, trigger: Trigger) {
+        let tracked = self.tracker.lock();
+        let mut names = self.dependents.of(dependency);
+        let of_service = dependency.service().map_or(&[][..], |service| tracked.index.names_of(service));
         if let Dependency::Service(service) = dependency {
-            self.reindex(service, trigger);
+            self.report_naming(service, &tracked.cluster);
+            names.extend(of_service.iter().cloned());
+        } else {
+            // A name that still waits for its first plan has no dependencies yet, and must not wait behind a load.
+            names.extend(of_service.iter().filter(|name| self.queue.is_waiting(name)).cloned());
         }
-        let (mut names, pod) = match dependency {
-            Dependency::PodOf(service, pod) => (self.dependents.of(&Dependency::SlicesOf(service.clone())), Some(pod)),
-            other => (self.dependents.of(other), None),
-        };
-        // A name that still waits for its first plan has no dependencies yet, and must not wait behind a load.
-        let of_service = dependency.service().map_or(&[][..], |service| self.index.names_of(service));
-        names.extend(of_service.iter().filter(|name| self.queue.is_waiting(name)).cloned());
         for name in names {
-            if !self.batcher.has(&name) && pod.is_some_and(|pod| self.pod_changes.add(&name, pod)) {
-                self.queue.add(name, trigger);
-            } else {
-                self.add(name, trigger);
-            }
+            self.add(name, trigger);
         }
     }
 
     fn on_relist(&mut self) {
-        let services = self.index.known_services(&self.informer.cluster.lock());
-        for service in &services {
-            self.reindex(service, Trigger::Load);
+        // A name that a list has dropped may be in neither side now, but still have a plan or conditions.
+        self.dependents.keys().into_iter().for_each(|name| self.add(name, Trigger::Load));
+        self.add_some(Trigger::Load, |_| true);
+        let (mut tracked, nodes) = (self.tracker.lock(), self.catalog.nodes.store());
+        for service in self.service_conditions.keys().iter().chain(tracked.cluster.services.objects().keys()) {
+            self.report_naming(service, &tracked.cluster);
         }
-        self.add_all(Trigger::Load);
-        let (cluster, nodes) = (&self.informer.cluster.lock(), &self.catalog.nodes.store());
-        let inputs = Inputs { cluster, index: &self.index, nodes, rules: &self.config.rules };
-        self.holds.limiter.begin(inputs.exported_names().count());
-    }
-
-    /// Once a comparison has been through every name, its removals can be judged.
-    fn judge_removals(&mut self) {
-        let cluster = self.informer.cluster.lock();
-        if !self.holds.limiter.is_due() || self.queue.has_waiting() || !cluster.is_settled() {
-            return;
-        }
-        let nodes = &self.catalog.nodes.store();
-        for name in self.holds.judge(Inputs { cluster: &cluster, index: &self.index, nodes, rules: &self.config.rules })
-        {
-            self.add(name, Trigger::Load);
-        }
+        tracked.index.forget(&nodes, |name| self.limiter.policy.is_keeping(name));
+        tracked.trace(nodes.names(), self.owner, &nodes);
+        let ours: Vec<_> = tracked.inputs(&nodes).exported_names().cloned().collect();
+        self.limiter.policy.begin(ours.len(), ours);
     }
 
     fn resync(&mut self) {
         self.node_keeper.on_resync();
-        self.index.forget_former(&self.catalog.nodes.store());
+        self.tracker.lock().index.forget(&self.catalog.nodes.store(), |name| self.limiter.policy.is_keeping(name));
         // A backlog is a comparison in progress.
         if !self.queue.has_bulk() && !self.batcher.has_bulk_ops(1) {
             let is_due = self.resync.next(self.catalog.nodes.store().size());
@@ -223,8 +222,8 @@ impl Controller<'_> {
         }
     }
 
-    /// Nothing may be awaited on the way to `plan_a_while`. The watches would change the cluster meanwhile, and a name
-    /// that the index doesn't have yet would look as if its Service were gone. So each earlier call ends the pass.
+    /// Nothing may be awaited on the way to `plan_a_while`, since a list that arrived meanwhile would not have been
+    /// traced. So each earlier call ends the pass.
     async fn pass(&mut self, stop: &CancellationToken) -> Result<Pass, Error> {
         self.recorder.tick(self.queue.pending() + self.batcher.len());
         if !self.outdated.is_empty() {
@@ -236,21 +235,26 @@ impl Controller<'_> {
         match self.node_keeper.permission() {
             Permission::Granted => {}
             Permission::Denied => return Ok(Pass::Idle),
-            Permission::Unclaimed(step) => {
-                self.node_keeper.claim(*step, &self.writer, &mut self.outdated, stop).await?;
-                return Ok(Pass::Busy);
-            }
+            Permission::Unclaimed(step) => match self.is_in_doubt_of_cluster() {
+                None => return Ok(Pass::Idle),
+                Some(true) => {}
+                Some(false) => {
+                    self.node_keeper.claim(*step, &self.writer, &mut self.outdated, stop).await?;
+                    return Ok(Pass::Busy);
+                }
+            },
         }
         let writes_ports = writes_ports(&self.catalog.nodes.store(), &self.config.rules);
         if mem::replace(&mut self.writes_ports, writes_ports) != writes_ports {
-            self.add_all(Trigger::Load);
+            self.add_some(Trigger::Load, |_| true);
         }
-        let (transactions, limits) =
-            (if self.config.rules.shards > 1 { SHARDED_TRANSACTIONS } else { 1 }, self.catalog.txn_limits());
-        if !self.plan_a_while(transactions * limits.0.ops) {
+        let transactions = if self.config.rules.shards > 1 { SHARDED_TRANSACTIONS } else { 1 };
+        let limits = self.catalog.txn_limits();
+        let is_planned = self.plan_a_while(transactions * limits.0.ops);
+        self.judge_removals();
+        if !is_planned {
             return Ok(Pass::Busy);
         }
-        self.judge_removals();
         // The record of a name's last port goes before the removal of its last instance.
         if let Some(step) = self.port_record() {
             self.node_keeper.record(step, &self.writer, &mut self.outdated).await?;
@@ -263,7 +267,7 @@ impl Controller<'_> {
         if self.queue.has_waiting() || self.batcher.len() > 0 {
             return Ok(Pass::Busy);
         }
-        let in_view = self.informer.cluster.lock().states().all(SyncState::is_synced) && self.catalog.is_reachable();
+        let in_view = self.tracker.lock().cluster.states().all(SyncState::is_synced) && self.catalog.is_reachable();
         if in_view && self.queue.pending() == 0 {
             self.recorder.in_sync();
         }
@@ -271,37 +275,49 @@ impl Controller<'_> {
         self.node_keeper.tidy(&self.writer).await.map(|()| Pass::Idle)
     }
 
+    /// Whether so many names are missing that this may be another cluster. It then claims nothing, since after a restart
+    /// its own claim would pass for proof that they are gone. `None` until the lists can tell.
+    fn is_in_doubt_of_cluster(&self) -> Option<bool> {
+        let (tracked, nodes, policy) = (self.tracker.lock(), self.catalog.nodes.store(), &self.limiter.policy);
+        let names = || tracked.inputs(&nodes).exported_names();
+        let total = names().count();
+        if !policy.would_hold(total, total) {
+            return Some(false);
+        }
+        let is_missing = |name: &&ServiceName| {
+            tracked.index.is_unexplained(name)
+                && tracked.index.origin(name).is_none_or(|one| one.cause == Cause::Missing)
+        };
+        let has_listed = tracked.cluster.states().all(|state| *state != SyncState::Listing)
+            && (tracked.cluster.services.is_settled() || tracked.cluster.services.states().any(SyncState::has_listed));
+        let is_held = policy.held().any(|name| is_missing(&name));
+        has_listed.then(|| is_held || policy.would_hold(names().filter(is_missing).count(), total))
+    }
+
     fn port_record(&mut self) -> Option<NodeStep> {
-        let (cluster, nodes) = (&self.informer.cluster.lock(), &self.catalog.nodes.store());
-        self.node_keeper
-            .record_step(&self.ports, Inputs { cluster, index: &self.index, nodes, rules: &self.config.rules })
+        self.node_keeper.record_step(&self.ports, self.tracker.lock().inputs(&self.catalog.nodes.store()))
     }
 
     /// Returns whether everything that can be written next has been planned.
     fn plan_a_while(&mut self, bulk_ops_wanted: usize) -> bool {
-        let (cluster, nodes, started) = (self.informer.cluster.lock(), self.catalog.nodes.store(), Instant::now());
-        let mut siblings = Vec::new();
+        let (tracked, nodes, started) = (self.tracker.lock(), self.catalog.nodes.store(), Instant::now());
+        let (inputs, mut siblings) = (tracked.inputs(&nodes), Vec::new());
         loop {
             // Bulk work is planned just before it is written, so that a first load is never in memory as a whole.
             let slowest = if self.batcher.has_bulk_ops(bulk_ops_wanted) { Lane::Retry } else { Lane::Bulk };
-            let Some((name, trigger)) = siblings.pop().or_else(|| self.queue.pop(slowest)) else { return true };
-            if trigger.lane() == Lane::Event {
-                // The names of one Service change together, and so share a transaction.
-                let others = self.index.services_of(&name).iter().flat_map(|service| self.index.names_of(service));
-                siblings.extend(others.filter_map(|other| self.queue.pop_event(other)));
-            }
-            let inputs = Inputs { cluster: &cluster, index: &self.index, nodes: &nodes, rules: &self.config.rules };
-            if let Some(plan) = self.pod_changes.plan(&name, inputs) {
-                self.batcher.add(Work { name, trigger, steps: plan.steps.into(), replan: false });
-            } else {
-                let mut plan = plan(&name, inputs);
-                self.holds.review(&name, trigger, &mut plan, inputs);
-                if !self.holds.is_undecided(&name) {
-                    plan_comeback(&name, &mut plan, &self.catalog.presence, inputs);
+            if let Some((name, trigger)) = siblings.pop().or_else(|| self.queue.pop(slowest, |_| true)) {
+                if trigger.lane() == Lane::Event {
+                    // The names of one Service change together, and so share a transaction.
+                    let others =
+                        inputs.index.services_of(&name).iter().flat_map(|service| inputs.index.names_of(service));
+                    siblings.extend(others.filter_map(|other| self.queue.pop_event(other)));
                 }
-                self.ports.observe(&name, plan.pod_port);
-                self.pod_changes.observe(&name, &plan, inputs);
+                let plan = self.plan(&name, trigger, inputs);
                 self.accept(name, trigger, plan);
+            } else if let Some(name) = self.limiter.policy.next_unplanned() {
+                self.plan(&name, Trigger::Load, inputs);
+            } else {
+                return true;
             }
             if siblings.is_empty() && started.elapsed() > PLANNING_SLICE {
                 // A long comparison that finds nothing must not hold up a change that is ready.
@@ -310,33 +326,63 @@ impl Controller<'_> {
         }
     }
 
-    /// Reports a plan's conditions, and hands on those of its steps that need not wait.
-    fn accept(&mut self, name: ServiceName, trigger: Trigger, mut plan: Plan) {
-        self.dependents.set(&name, &plan.dependencies);
-        self.informer.nodes.want(plan.dependencies.iter().filter_map(Dependency::node));
-        let refusal = self.refusals.review(&name, &mut plan, self.queue.is_backing_off(&name));
-        match &refusal {
-            Some(why) => plan.conditions.extend(conditions_of(&name, &plan.services, Reason::Refused, why)),
-            None => self.queue.succeeded(&name),
+    fn plan(&mut self, name: &ServiceName, trigger: Trigger, inputs: Inputs) -> Plan {
+        let circumstances = Circumstances {
+            hold: Hold::Off,
+            standing: *self.heartbeat.standing.borrow(),
+            refusals: self.refusals.get(name),
+            is_backing_off: self.queue.is_backing_off(name),
+            repairs: match (self.queue.is_contested(name), self.queue.must_wait(name, trigger)) {
+                (false, _) => Repairs::Uncontested,
+                (true, false) => Repairs::Contested,
+                (true, true) => Repairs::Paused,
+            },
+        };
+        self.limiter.policy.filter(name, |hold| plan(name, inputs, Circumstances { hold, ..circumstances }))
+    }
+
+    /// Reports a plan's conditions, and hands on its steps.
+    fn accept(&mut self, name: ServiceName, trigger: Trigger, plan: Plan) {
+        let Plan { steps, unfinished, refusals, has_given_way, found, .. } = plan;
+        self.dependents.set(&name, &found.dependencies);
+        self.tracker.informer.nodes.want(found.dependencies.iter().filter_map(Dependency::node));
+        self.ports.observe(&name, found.pod_port);
+        self.name_conditions.set(&name, found.conditions);
+        if has_given_way {
+            self.giving_way.insert(name.clone());
+            self.heartbeat.was_silenced.notify_one();
+        } else {
+            self.giving_way.remove(&name);
         }
-        let is_contested = self.queue.is_contested(&name);
-        if is_contested {
-            let why = Diagnosis::new("another writer keeps changing its instances, so repairs are slowed down")
-                .with_advice(
-                    "Look for a second sync with this node name and tag, or a Consul agent with this node name",
-                );
-            plan.conditions.extend(conditions_of(&name, &plan.services, Reason::Fight, &why));
-            if self.queue.must_wait(&name, trigger) {
-                plan.steps.clear();
-            }
+        let is_refused = refusals.first().is_some();
+        if is_refused {
+            self.refusals.insert(name.clone(), refusals);
+        } else {
+            self.refusals.remove(&name);
+            self.queue.succeeded(&name);
         }
-        self.name_conditions.set(&name, plan.conditions);
-        let replan = plan.unfinished || refusal.is_some() || is_contested;
-        if replan {
-            self.pod_changes.forget(&name);
-        }
+        let replan = unfinished || is_refused || self.queue.is_contested(&name);
         let trigger = self.batcher.discard(&name).map_or(trigger, |earlier| earlier.and(trigger));
-        self.batcher.add(Work { name, trigger, steps: plan.steps.into(), replan });
+        self.batcher.add(Work { name, trigger, steps: steps.into(), replan });
+    }
+
+    fn judge_removals(&mut self) {
+        let (tracked, policy) = (self.tracker.lock(), &mut self.limiter.policy);
+        if policy.needs_comparison() {
+            let nodes = self.catalog.nodes.store();
+            let inputs = tracked.inputs(&nodes);
+            let waiting = self.queue.waiting().filter(|name| inputs.ours(name).next().is_some());
+            policy.begin(inputs.exported_names().count(), waiting.cloned());
+        }
+        if !policy.is_due() || !tracked.cluster.is_settled() {
+            return;
+        }
+        self.limiter.judge().into_iter().for_each(|name| self.add(name, Trigger::Load));
+        // A held name goes on following its Service, also in a namespace that a mistake has left out.
+        let origins = self.limiter.policy.held().filter_map(|name| tracked.index.origin(name));
+        let namespaces = origins.flat_map(|origin| &origin.namespaces).cloned().collect();
+        drop(tracked);
+        self.tracker.informer.also_watch(namespaces);
     }
 
     async fn write(&mut self, batches: Vec<Batch>) -> Result<(), Error> {
@@ -389,7 +435,10 @@ impl Controller<'_> {
                 if step.action != Action::Update {
                     self.node_keeper.tidy_later();
                 }
-                return self.queue.wrote(name, step.id().clone(), *trigger);
+                if !step.lifts_silence() {
+                    self.queue.wrote(name, step.id().clone(), *trigger);
+                }
+                return;
             }
             StepResult::Refused(why) => why.clone(),
             StepResult::Stale if step.lacks_an_index() => return,
@@ -400,7 +449,7 @@ impl Controller<'_> {
             )),
             StepResult::Stale | StepResult::Unwritten => return,
         };
-        self.refusals.insert(name, step, why);
+        self.refusals.entry(name.clone()).or_default().insert(step, why);
         self.queue.retry_later(name);
     }
 }

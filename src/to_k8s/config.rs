@@ -6,10 +6,7 @@ use compact_str::{CompactString, format_compact};
 use wildmatch::WildMatch;
 
 use super::translate::Ranges;
-use crate::{
-    consul::ServiceList,
-    kubernetes::{NamespaceFilter, client::Access},
-};
+use crate::{consul::ServiceList, kubernetes::NamespaceFilter, rights::Importing};
 
 /// What Consul allows in a name and Kubernetes does not. With endpoints, each becomes a dash.
 pub const MAPPED: [char; 2] = ['.', '_'];
@@ -58,10 +55,13 @@ impl Rules {
         self.endpoints || self.allows_declarations()
     }
 
-    /// What imports need in the write namespace.
-    pub fn access_at_home(&self) -> impl Iterator<Item = Access> {
-        let resources = ["services"].into_iter().chain(self.endpoints.then_some(Access::SLICES));
-        resources.map(|resource| Access::new(Access::WRITE, resource, Some(&self.namespace)))
+    pub fn features(&self) -> Importing {
+        let Self { namespace, endpoints, into_namespaces, .. } = self;
+        Importing {
+            write_namespace: namespace.clone(),
+            endpoints: *endpoints,
+            into_namespaces: into_namespaces.clone(),
+        }
     }
 
     pub fn writes_slices_in(&self, namespace: &str) -> bool {

@@ -1,19 +1,22 @@
 //! The import loop: take in what changed on either side, plan those Services, write a few at a time.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use compact_str::CompactString;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::StatusCode;
-use tokio::time::{Instant, sleep_until};
+use parking_lot::MutexGuard;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep_until},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     config::Config,
     deletion::{DeletionAnswer, DeletionCheck, answer},
-    holds::Holds,
-    plan::{Dependency, Plan, Planner, Refusals, Step, Verdict},
-    resources::{Informers, Kind, ServiceOwner},
+    plan::{Dependency, Plan, Planner, Refusals, RefusedAddresses, Step, Verdict},
+    resources::{ImportInformer, Kind, ServiceOwner, Stores},
     write::{Expectations, Outcomes, Throttle, Writer, refuses_leading_digit},
 };
 use crate::{
@@ -23,19 +26,47 @@ use crate::{
     consul::ServiceRef,
     kubernetes::{Changed, client},
     object_key::ObjectKey,
-    reconcile::{Dependents, Lane, Preflight, Trigger, WorkQueue},
-    status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Side, Status, Subject},
+    reconcile::{Dependents, ExportedNames, Lane, Limiter, Preflight, Trigger, WorkQueue},
+    status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Reporter, Side, Status, Subject},
+    subscription::Publisher,
 };
 
+/// Planning gives way to the watches and the Lease this often.
+const PLANNING_SLICE: Duration = Duration::from_millis(2);
+/// A change that waits for longer than this, and than the write interval, is reported.
+const LONGEST_QUIET_WAIT: Duration = Duration::from_secs(10);
+
+/// What imports work with. All of it outlasts a term as the leader.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub config: &'a Config,
+    pub informer: &'a ImportInformer,
+    pub catalog: &'a Catalog,
+    /// `None` with `-to-consul=false`.
+    pub exports: Option<&'a dyn ExportedNames>,
+    pub preflight: &'a Preflight,
+    pub status: &'a Status,
+}
+
+/// One Service's steps, after they were tried.
+struct Attempt {
+    service: ObjectKey,
+    trigger: Trigger,
+    outcomes: Outcomes,
+    refused: Option<RefusedAddresses>,
+    /// Those of its plan.
+    conditions: Vec<Condition>,
+}
+
 enum Finished {
-    /// With the conditions of its plan.
-    Write(ObjectKey, Trigger, Outcomes, Vec<Condition>),
+    Write(Attempt),
     Confirmation(Vec<DeletionCheck>, Vec<Trigger>, Result<Vec<Vec<DeletionAnswer>>, consul::Error>),
 }
 
 /// All that imports remember. It lives for one term as the leader.
 struct Controller<'a> {
     planner: Planner<'a>,
+    interval: Duration,
     catalog: &'a Catalog,
     health: Arc<HealthCache>,
     writer: &'a Writer,
@@ -44,50 +75,48 @@ struct Controller<'a> {
     /// What each Service has asked `health` to follow.
     sources: HashMap<ObjectKey, ServiceRef>,
     expectations: Expectations,
-    /// They wait for the inquiry in flight, and then share the next.
+    /// They wait for the confirmation in flight, and then share the next.
     questions: Vec<(DeletionCheck, Trigger)>,
-    is_inquiring: bool,
+    is_confirming: bool,
     throttle: Throttle,
-    holds: Holds<'a>,
+    limiter: Limiter<'a, ObjectKey>,
     in_flight: FuturesUnordered<BoxFuture<'a, Finished>>,
     recorder: Recorder,
     conditions: KeyedReporter<ObjectKey>,
+    backlog: Reporter,
 }
 
 /// Imports until `stop`, which lets the writes in flight finish.
-pub async fn run(
-    config: &Config,
-    informers: &Informers,
-    writer: &Writer,
-    catalog: &Catalog,
-    first: &Preflight,
-    status: &Status,
-    stop: &CancellationToken,
-) {
+pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
+    let Parts { config, informer, catalog, exports, preflight, status } = parts;
+    let writer = Writer(informer.stores.reflector.client.clone());
     let mut controller = Controller {
-        planner: Planner::new(&config.rules, informers),
+        planner: Planner::new(&config.rules, informer, exports),
+        interval: config.interval,
         catalog,
         health: catalog.new_health_cache(config.interval),
-        writer,
+        writer: &writer,
         queue: WorkQueue::new(config.interval),
         dependents: Dependents::new(),
         sources: HashMap::new(),
         expectations: Expectations::default(),
         questions: Vec::new(),
-        is_inquiring: false,
+        is_confirming: false,
         throttle: Throttle::new(status),
-        holds: Holds::new(first, informers),
+        limiter: Limiter::new(preflight, config.interval),
         in_flight: FuturesUnordered::new(),
         recorder: Recorder::new(status, Side::Kubernetes),
         conditions: KeyedReporter::new(&status.conditions),
+        backlog: status.conditions.reporter(),
     };
     if stop.run_until_cancelled(catalog.list.load_until_done()).await.is_none() {
         return;
     }
     let (in_kubernetes, in_list, in_health) =
-        (informers.subscribe(), catalog.list.subscribe(), controller.health.subscribe());
+        (informer.stores.subscribe(), catalog.list.subscribe(), controller.health.subscribe());
+    let in_exports = exports.map_or_else(|| Publisher::default().subscribe(), ExportedNames::subscribe);
     let _watches = AbortOnDropHandle::new(tokio::spawn(follow_health(controller.health.clone())));
-    controller.add_all(Trigger::Load);
+    controller.on_relist();
     while !stop.is_cancelled() {
         for (name, seen) in in_list.take() {
             controller.on_list_change(name, seen);
@@ -95,41 +124,52 @@ pub async fn run(
         for (change, seen) in in_health.take() {
             controller.on_health_change(change, seen);
         }
-        for (kind, changed) in in_kubernetes.take() {
-            controller.on_kubernetes_change(kind, changed);
+        for (changed, seen) in in_kubernetes.take() {
+            match changed {
+                Changed::Key((kind, service)) => controller.on_kubernetes_change(kind, service, seen),
+                Changed::All => controller.on_relist(),
+            }
         }
+        in_exports.take().into_keys().for_each(|changed| controller.on_export_change(changed));
         while let Some(service) = controller.expectations.take_overdue() {
             controller.queue.finish(&service);
         }
         if controller.queue.poll_timers() {
-            controller.add_all(Trigger::Drift);
+            controller.resync();
         }
         // Before the work, so that a pause that ends during it still wakes the loop.
         let resumes = controller.throttle.resumes();
-        controller.start_work();
+        let has_more = !controller.plan_a_while();
+        controller.after_planning();
         let due = resumes.into_iter().chain(controller.expectations.next_deadline()).min();
         tokio::select! {
             Some(finished) = controller.in_flight.next() => controller.finish(finished),
+            () = yield_now(), if has_more => {}
             () = in_list.changed() => {}
             () = in_health.changed() => {}
             () = in_kubernetes.changed() => {}
+            () = in_exports.changed() => {}
             () = controller.queue.sleep() => {}
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             () = stop.cancelled() => {}
         }
     }
-    while controller.writes_in_flight() > 0
+    while controller.throttle.in_flight() > 0
         && let Some(finished) = controller.in_flight.next().await
     {
         controller.finish(finished);
     }
 }
 
-impl Controller<'_> {
+impl<'a> Controller<'a> {
+    fn stores(&self) -> MutexGuard<'a, Stores> {
+        self.planner.informer.stores.lock()
+    }
+
     fn on_list_change(&mut self, name: CompactString, seen: Instant) {
         let own = self.planner.service_for(&name);
         for service in self.dependents.of(&Dependency::ConsulService(name)).into_iter().chain([own]) {
-            self.planner.deletion_checks.discard_answer(&service.name);
+            self.planner.discard_answer(&service);
             self.add_event(service, seen);
         }
     }
@@ -146,16 +186,21 @@ impl Controller<'_> {
         }
     }
 
-    fn on_kubernetes_change(&mut self, kind: Kind, changed: Changed<ObjectKey>) {
-        let Changed::Key(service) = changed else {
-            // The API server may have been upgraded, and a slice that was in the way may be gone.
-            self.planner.refusals = Refusals::default();
-            self.add_all(Trigger::Load);
-            return self.expectations.services().iter().for_each(|service| self.finish_if_seen(service));
-        };
+    fn on_export_change(&mut self, changed: Changed<CompactString>) {
+        match changed {
+            Changed::Key(name) => {
+                for service in self.dependents.of(&Dependency::ConsulService(name)) {
+                    self.queue.add(service, Trigger::Load);
+                }
+            }
+            Changed::All => self.compare_served(),
+        }
+    }
+
+    fn on_kubernetes_change(&mut self, kind: Kind, service: ObjectKey, seen: Instant) {
         self.finish_if_seen(&service);
         if kind == Kind::Service && matches!(self.subject(&service), Subject::Declared(..)) {
-            self.add_event(service, Instant::now());
+            self.add_event(service, seen);
         } else {
             self.queue.add(service, Trigger::Drift);
         }
@@ -168,44 +213,90 @@ impl Controller<'_> {
         self.queue.add(service, Trigger::Event(seen));
     }
 
-    fn add_all(&mut self, trigger: Trigger) {
-        let Some(list) = self.catalog.list.get() else { return };
-        let services = if trigger == Trigger::Load {
-            self.holds.begin();
-            self.planner.services(&list)
-        } else {
-            self.planner.services_to_compare_again(&list)
-        };
-        for service in services {
-            self.queue.add(service, trigger);
+    fn on_relist(&mut self) {
+        // The API server may have been upgraded, and a slice that was in the way may be gone.
+        self.planner.refusals = Refusals::default();
+        self.planner.find_renamed();
+        let listed = self.catalog.list.get().map(|list| self.planner.services(&list)).unwrap_or_default();
+        for service in listed.into_iter().chain(self.dependents.keys()).chain(self.limiter.policy.held().cloned()) {
+            self.queue.add(service, Trigger::Load);
         }
+        self.compare_served();
+        self.expectations.services().iter().for_each(|service| self.finish_if_seen(service));
+    }
+
+    /// Begins a comparison of everything that could be lost.
+    fn compare_served(&mut self) {
+        let served: Vec<_> = self.stores().served(self.planner.rules).cloned().collect();
+        for service in &served {
+            self.queue.add(service.clone(), Trigger::Load);
+        }
+        self.limiter.policy.begin(served.len(), served);
+    }
+
+    fn resync(&mut self) {
+        // A policy may have changed, and only another try shows that.
+        self.planner.refusals.addresses.clear();
+        let services = self.catalog.list.get().map(|list| self.planner.services_to_compare_again(&list));
+        for service in services.into_iter().flatten().chain(self.limiter.policy.allowed().cloned()) {
+            self.queue.add(service, Trigger::Drift);
+        }
+        let patience = self.interval.max(LONGEST_QUIET_WAIT);
+        self.backlog.set((self.queue.longest_wait() > patience).then(|| {
+            let why =
+                Diagnosis::new(format!("changes to imports wait for more than {patience:?}, since writes are slow"));
+            Condition::new(
+                Subject::Kubernetes,
+                Reason::Degraded,
+                why.with_fix("check its load, and its admission webhooks"),
+            )
+        }));
     }
 
     fn finish_if_seen(&mut self, service: &ObjectKey) {
-        if self.expectations.take_if_met(service, &self.planner.informers.stores(&service.namespace)) {
+        let stores = self.stores();
+        if self.expectations.take_if_met(service, &stores) {
             self.queue.finish(service);
         }
     }
 
-    fn writes_in_flight(&self) -> usize {
-        self.in_flight.len() - usize::from(self.is_inquiring)
+    /// Returns whether nothing more can be started now.
+    fn plan_a_while(&mut self) -> bool {
+        let started = Instant::now();
+        loop {
+            self.judge_removals();
+            if let Some((service, trigger)) = self.queue.pop(Lane::Bulk, |namespace| self.throttle.admits(namespace)) {
+                self.reconcile(service, trigger);
+            } else if let Some(service) = self.limiter.policy.next_unplanned() {
+                self.plan(&service);
+            } else {
+                return true;
+            }
+            if started.elapsed() > PLANNING_SLICE {
+                return false;
+            }
+        }
     }
 
-    fn start_work(&mut self) {
-        loop {
-            if !self.queue.has_waiting() {
-                self.holds.judge().into_iter().for_each(|service| self.queue.add(service, Trigger::Load));
-            }
-            let is_admitted = self.throttle.admits(self.writes_in_flight());
-            let Some((service, trigger)) = is_admitted.then(|| self.queue.pop(Lane::Bulk)).flatten() else { break };
-            self.reconcile(service, trigger);
+    fn judge_removals(&mut self) {
+        let (stores, rules, policy) = (self.stores(), self.planner.rules, &mut self.limiter.policy);
+        if policy.needs_comparison() {
+            let waiting = self.queue.waiting().filter(|service| stores.is_served(service, rules));
+            policy.begin(stores.served(rules).count(), waiting.cloned());
         }
-        if !self.is_inquiring && !self.questions.is_empty() {
-            self.start_inquiry();
+        if policy.is_due() && stores.are_settled(rules) {
+            self.limiter.judge().into_iter().for_each(|service| self.queue.add(service, Trigger::Load));
+        }
+    }
+
+    fn after_planning(&mut self) {
+        if !self.is_confirming && !self.questions.is_empty() {
+            self.start_confirmation();
         }
         self.recorder.tick(self.queue.pending());
-        if self.queue.pending() == 0 && self.planner.informers.are_synced() && self.catalog.list.is_current() {
+        if self.queue.pending() == 0 && self.stores().are_synced() && self.catalog.list.is_current() {
             self.throttle.idle();
+            self.backlog.clear();
             self.queue.shrink();
             if self.health.is_current() {
                 self.recorder.in_sync();
@@ -213,19 +304,21 @@ impl Controller<'_> {
         }
     }
 
+    fn plan(&mut self, service: &ObjectKey) -> Plan {
+        let (list, health) = (self.catalog.list.get(), self.health.store());
+        let plan = |hold| list.as_ref().map(|list| self.planner.plan(service, list, &health, hold)).unwrap_or_default();
+        self.limiter.policy.filter(service, plan)
+    }
+
     fn reconcile(&mut self, service: ObjectKey, trigger: Trigger) {
-        let Some(list) = self.catalog.list.get() else { return };
-        let plan = self.planner.plan(&service, &list, &self.health.store(), self.holds.may_remove(&service));
-        drop(list);
+        let plan = self.plan(&service);
+        self.planner.discard_answer(&service);
         // The watch announces its return, and until then the Service goes on following what it did.
         if plan.verdict == Verdict::Unsynced && plan.dependencies.is_empty() {
             return;
         }
         self.follow(&service, plan.source());
-        let Plan { steps, verdict, conditions, dependencies, loss } = plan;
-        if verdict != Verdict::Unsynced {
-            self.holds.observe(&service, loss);
-        }
+        let Plan { steps, verdict, conditions, dependencies, .. } = plan;
         self.dependents.set(&service, &dependencies);
         match verdict {
             _ if (!steps.is_empty() || matches!(verdict, Verdict::Ask(_)))
@@ -257,7 +350,7 @@ impl Controller<'_> {
     }
 
     fn subject(&self, service: &ObjectKey) -> Subject {
-        match self.planner.informers.stores(&service.namespace).services.objects().get(service) {
+        match self.stores().services.objects().get(service) {
             Some(ServiceOwner::Declared(declaration)) => Subject::Declared(service.clone(), declaration.uid.clone()),
             _ => Subject::Import(service.clone()),
         }
@@ -279,32 +372,34 @@ impl Controller<'_> {
 
     fn start_write(&mut self, service: ObjectKey, trigger: Trigger, steps: Vec<Step>, conditions: Vec<Condition>) {
         self.queue.start(&service);
+        self.throttle.start(&service.namespace);
         let writer = self.writer;
         let write = async move {
             let outcomes = writer.apply(&service, steps).await;
-            Finished::Write(service, trigger, outcomes, conditions)
+            // A retry follows a refusal that no address was found to be behind.
+            let refused =
+                if trigger == Trigger::Retry { None } else { writer.refused_addresses(&service, &outcomes).await };
+            Finished::Write(Attempt { service, trigger, outcomes, refused, conditions })
         };
         self.in_flight.push(write.boxed());
     }
 
-    fn start_inquiry(&mut self) {
+    fn start_confirmation(&mut self) {
         let (catalog, rules) = (self.catalog, self.planner.rules);
         let (questions, triggers): (Vec<_>, _) = self.questions.drain(..).unzip();
-        let inquiry = async move {
+        let confirmation = async move {
             let answers = answer(catalog, rules, &questions).await;
             Finished::Confirmation(questions, triggers, answers)
         };
-        self.is_inquiring = true;
-        self.in_flight.push(inquiry.boxed());
+        self.is_confirming = true;
+        self.in_flight.push(confirmation.boxed());
     }
 
     fn finish(&mut self, finished: Finished) {
         match finished {
-            Finished::Write(service, trigger, outcomes, conditions) => {
-                self.on_written(&service, trigger, &outcomes, conditions);
-            }
+            Finished::Write(attempt) => self.on_written(attempt),
             Finished::Confirmation(questions, triggers, answers) => {
-                self.is_inquiring = false;
+                self.is_confirming = false;
                 for (place, (question, trigger)) in questions.into_iter().zip(triggers).enumerate() {
                     self.on_answer(question, trigger, answers.as_ref().map(|answers| &answers[place][..]));
                 }
@@ -312,18 +407,18 @@ impl Controller<'_> {
         }
     }
 
-    fn on_written(
-        &mut self,
-        service: &ObjectKey,
-        trigger: Trigger,
-        outcomes: &Outcomes,
-        mut conditions: Vec<Condition>,
-    ) {
-        let (planned, written) = (conditions.len(), || outcomes.iter().filter(|(_, outcome)| outcome.is_ok()));
-        for (step, outcome) in outcomes {
-            self.throttle.observe(outcome);
+    fn on_written(&mut self, Attempt { service, trigger, outcomes, refused, mut conditions }: Attempt) {
+        let (service, planned) = (&service, conditions.len());
+        let written = || outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
+        self.throttle.finish(&service.namespace, outcomes.last().map(|(_, outcome)| outcome));
+        let can_do_without = refused.is_some_and(|refused| self.planner.refusals.add_addresses(service, refused));
+        for (step, outcome) in &outcomes {
             match outcome {
                 Ok(()) => self.recorder.written(step.change(service)),
+                Err(_) if can_do_without => {
+                    self.recorder.failed(step.action());
+                    self.add_event(service.clone(), Instant::now());
+                }
                 Err(error) => conditions.extend(self.on_write_error(service, step, trigger, error)),
             }
         }

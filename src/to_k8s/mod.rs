@@ -1,12 +1,11 @@
 //! Imports Consul services: as `ExternalName` Services, as headless ones with slices, or into Services of users.
 //!
 //! `translate` and `plan` are functions from data to data. The `controller` runs them for each Service that changes
-//! and hands the steps to `apply`; the `plan` command runs them once for every Service.
+//! and hands the steps to `apply`; the `survey` runs them once for every Service.
 
 mod config;
 mod controller;
 mod deletion;
-mod holds;
 mod lint;
 mod plan;
 mod resources;
@@ -17,14 +16,16 @@ mod translate;
 mod write;
 
 pub use config::{Config, Rules};
-pub use controller::run;
+pub use controller::{Parts, run};
 pub use lint::{lint, shadowing_import};
-pub use plan::{Plan, Step, purge};
+pub use plan::{Plan, Planner, Step, purge};
 #[cfg(any(test, fuzzing))]
 pub use resources::Declaration;
-pub use resources::{Informers, ServiceOwner};
-pub use survey::{DryRun, compare};
+pub use resources::{ImportInformer, ServiceOwner};
+pub use survey::{DryRun, survey};
 #[cfg(any(test, fuzzing))]
-pub use translate::{Address, classify};
+pub use translate::Address;
+#[cfg(any(test, fuzzing))]
+pub use translate::classify;
 pub use translate::{Eligibility, Ranges, name_of, starts_with_digit, translate};
 pub use write::Writer;

@@ -1,8 +1,7 @@
-//! Plans as the controller would, without writing: for a standby, `plan` and `doctor`.
+//! Plans imports as the controller would, without writing: for a standby, `plan` and `doctor`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
     sync::Arc,
     time::Duration,
 };
@@ -11,17 +10,16 @@ use compact_str::CompactString;
 use tokio::{task::yield_now, time::sleep};
 
 use super::{
-    config::Config,
+    controller::Parts,
     deletion::{DeletionAnswer, answer},
     plan::{Plan, Planner, Verdict},
-    resources::{Informers, ServiceOwner},
+    resources::ServiceOwner,
 };
 use crate::{
     catalog::{Catalog, HealthCache, Listed},
-    consul::ServiceRef,
+    consul::{Error, ServiceRef},
     object_key::ObjectKey,
-    reconcile::{Comparison, Loss},
-    servers::Error,
+    reconcile::{Fate, Hold, RemovalLimit, Survey},
     status::Side,
 };
 
@@ -29,6 +27,7 @@ use crate::{
 const SERVICES_AT_ONCE: usize = 256;
 const STORE_POLL: Duration = Duration::from_millis(100);
 
+/// A planner that asks Consul itself for whatever a plan waits for.
 pub struct DryRun<'a> {
     pub planner: Planner<'a>,
     /// Names that `list` lacks only because the planned exports are going to take them out of it.
@@ -39,88 +38,97 @@ pub struct DryRun<'a> {
 }
 
 impl<'a> DryRun<'a> {
-    pub fn new(config: &'a Config, informers: &'a Informers, list: &'a Listed, catalog: &'a Catalog) -> Self {
-        let (planner, health) = (Planner::new(&config.rules, informers), catalog.new_health_cache(config.interval));
-        Self { planner, vanishing: &[], list, catalog, health }
+    pub fn new(planner: Planner<'a>, list: &'a Listed, catalog: &'a Catalog, interval: Duration) -> Self {
+        Self { planner, vanishing: &[], list, catalog, health: catalog.new_health_cache(interval) }
     }
 
-    fn plan_one(&mut self, service: &ObjectKey) -> Plan {
-        self.planner.plan(service, self.list, &self.health.store(), true)
+    fn plan_one(&mut self, service: &ObjectKey, hold: Hold) -> Plan {
+        self.planner.plan(service, self.list, &self.health.store(), hold)
     }
 
-    /// As in the controller, a Service is planned again once its instances are read, or its question is answered.
-    /// Plans that say nothing are left out.
-    pub async fn plan(&mut self, mut services: BTreeSet<ObjectKey>) -> Result<BTreeMap<ObjectKey, Plan>, Error> {
-        let (mut plans, mut sources, list) = (BTreeMap::new(), BTreeSet::new(), self.list);
-        // An import that is about to go is not worth following, so its instances stay unread.
-        let rules = self.planner.rules;
-        let is_listed =
-            |source: &ServiceRef| source.datacenter.is_some() || rules.is_kept_by(&source.name, &list.names);
-        for service in &services {
-            let plan = self.plan_one(service);
-            let stores = self.planner.informers.stores(&service.namespace);
-            let is_declared = matches!(stores.services.objects().get(service), Some(ServiceOwner::Declared(_)));
-            sources.extend(plan.source().filter(|source| is_declared || is_listed(source)).cloned());
+    /// Reads the instances of these Services, and then asks whether the names of their imports are gone.
+    async fn prepare(&mut self, services: &BTreeSet<ObjectKey>) -> Result<(), Error> {
+        let (rules, list, mut sources) = (self.planner.rules, self.list, BTreeSet::new());
+        for service in services {
+            let plan = self.plan_one(service, Hold::Off);
+            let is_declared = matches!(
+                self.planner.informer.stores.lock().services.objects().get(service),
+                Some(ServiceOwner::Declared(_))
+            );
+            // An import that is about to go is not worth following, so its instances stay unread.
+            let is_needed = |source: &&ServiceRef| {
+                is_declared
+                    || source.datacenter.is_some()
+                    || rules.is_kept_by(&source.name, &list.names)
+                    || !matches!(plan.verdict, Verdict::Ask(_))
+            };
+            sources.extend(plan.source().filter(is_needed).cloned());
         }
+        sources.retain(|source| !self.health.store().known.contains_key(source));
         self.health.load(sources).await?;
-        while !services.is_empty() {
-            let mut questions = Vec::new();
-            for service in mem::take(&mut services) {
-                match self.plan_one(&service) {
-                    Plan { verdict: Verdict::Ask(question), .. } => {
-                        questions.push(*question);
-                        services.insert(service);
-                    }
-                    plan if plan.steps.is_empty() && plan.conditions.is_empty() && plan.source().is_none() => {}
-                    plan => drop(plans.insert(service, plan)),
-                }
-            }
-            let answers = answer(self.catalog, self.planner.rules, &questions).await?;
-            for (question, answer) in questions.into_iter().zip(answers) {
-                let foreseen = |(name, absence)| {
-                    if question.datacenter.is_none() && self.vanishing.contains(name) {
-                        DeletionAnswer::Gone
-                    } else {
-                        absence
-                    }
-                };
-                let answer = question.names.iter().zip(answer).map(foreseen).collect();
-                self.planner.deletion_checks.record(question, answer);
+
+        let check = |service| match self.plan_one(service, Hold::Off).verdict {
+            Verdict::Ask(check) => Some(*check),
+            _ => None,
+        };
+        let checks: Vec<_> = services.iter().filter_map(check).collect();
+        let answers = answer(self.catalog, rules, &checks).await?;
+        for (check, answers) in checks.into_iter().zip(answers) {
+            let is_vanishing = |name| check.datacenter.is_none() && self.vanishing.contains(name);
+            let foreseen = |(name, answer)| if is_vanishing(name) { DeletionAnswer::Gone } else { answer };
+            let answers = check.names.iter().zip(answers).map(foreseen).collect();
+            self.planner.deletion_checks.record(check, answers);
+        }
+        Ok(())
+    }
+
+    /// Consul is asked only about the imports that may go.
+    pub async fn survey(&mut self, limit: Option<RemovalLimit>) -> Result<Survey<ObjectKey>, Error> {
+        let served: Vec<_> = self.planner.informer.stores.lock().served(self.planner.rules).cloned().collect();
+        let mut suspects = BTreeSet::new();
+        for some in served.chunks(SERVICES_AT_ONCE) {
+            yield_now().await;
+            let may_go = |service: &&ObjectKey| self.plan_one(service, Hold::Off).fate == Fate::Unconfirmed;
+            suspects.extend(some.iter().filter(may_go).cloned());
+        }
+        self.prepare(&suspects).await?;
+        Ok(Survey::of(Side::Kubernetes, limit, served, |service, hold| self.plan_one(service, hold)).await)
+    }
+
+    /// The plans that would count, each with the problem of its hold. Those that say nothing are left out.
+    pub async fn plan(
+        &mut self,
+        services: BTreeSet<ObjectKey>,
+        limit: Option<RemovalLimit>,
+    ) -> Result<BTreeMap<ObjectKey, Plan>, Error> {
+        let mut survey = self.survey(limit).await?;
+        self.prepare(&services).await?;
+        let mut plans = BTreeMap::new();
+        for service in services {
+            let (mut plan, hold) = survey.filter(&service, |hold| self.plan_one(&service, hold));
+            plan.conditions.extend(hold);
+            if !plan.steps.is_empty() || !plan.conditions.is_empty() || plan.source().is_some() {
+                plans.insert(service, plan);
             }
         }
         Ok(plans)
     }
-
-    /// Consul is asked only about the imports that may go.
-    pub async fn compare(&mut self) -> Result<Comparison<ObjectKey>, Error> {
-        let (informers, mut suspects) = (self.planner.informers, BTreeSet::new());
-        for (place, service) in informers.services().into_iter().enumerate() {
-            if place % SERVICES_AT_ONCE == 0 {
-                yield_now().await;
-            }
-            if self.plan_one(&service).loss.is_some() {
-                suspects.insert(service);
-            }
-        }
-        let plans = self.plan(suspects).await?.into_iter();
-        let certain =
-            |(service, plan): (_, Plan)| Some((service, plan.loss.filter(|(loss, _)| *loss == Loss::Certain)?.1));
-        Ok(Comparison { side: Side::Kubernetes, total: informers.total(), lost: plans.filter_map(certain).collect() })
-    }
 }
 
 /// For a standby, whose watches run. Waits until both sides are in view.
-pub async fn compare(config: &Config, informers: &Informers, catalog: &Catalog) -> Comparison<ObjectKey> {
-    let mut outage = catalog.outage();
+pub async fn survey(parts: Parts<'_>) -> Survey<ObjectKey> {
+    let Parts { config, informer, catalog, exports, preflight, .. } = parts;
+    let (mut outage, is_settled) = (catalog.outage(), || informer.stores.lock().are_settled(&config.rules));
     loop {
-        let Some(list) = catalog.list.get().filter(|_| informers.are_settled()).map(|list| list.clone()) else {
-            sleep(STORE_POLL).await;
-            continue;
-        };
-        match DryRun::new(config, informers, &list, catalog).compare().await {
-            Ok(comparison) if informers.are_settled() => return comparison,
-            Ok(_) => {}
-            Err(error) => outage.wait_out(&error).await,
+        let list = catalog.list.get().map(|list| list.clone());
+        if let (Some(list), true) = (list, is_settled()) {
+            let planner = Planner::new(&config.rules, informer, exports);
+            match DryRun::new(planner, &list, catalog, config.interval).survey(preflight.limit()).await {
+                Ok(survey) if is_settled() => return survey,
+                Ok(_) => {}
+                Err(error) => outage.wait_out(&error).await,
+            }
         }
+        sleep(STORE_POLL).await;
     }
 }

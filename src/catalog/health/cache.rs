@@ -43,12 +43,20 @@ pub(super) struct Followed {
     pub wake: Arc<Notify>,
     pub cost: Cost,
     index: u64,
-    /// When a query for it ended early, until it has been read anew. A restore does that.
-    pub interrupted: Option<Instant>,
+    /// When a query for it ended early, until it has been read anew. A restore does that, and so does a shutdown.
+    interrupted: Option<Instant>,
     restored: Option<Instant>,
 }
 
-/// The import controller owns it for one term, says which services it needs, and subscribes.
+/// Tells a restore from a restart, which both end queries early. Only a restart also ends the connections.
+#[derive(Default)]
+struct Interruptions {
+    last: Option<Instant>,
+    /// The last that a connection has been seen to outlive.
+    outlived: Option<Instant>,
+}
+
+/// The instances of the services that imports need. It lives for one term as the leader.
 pub struct HealthCache {
     pub(super) consul: Consul,
     pub(super) status: Status,
@@ -58,13 +66,23 @@ pub struct HealthCache {
     /// Moves when any service's instances change.
     pub(super) version: watch::Sender<()>,
     store: Mutex<HealthStore>,
+    interruptions: Mutex<Interruptions>,
     changes: Publisher<HealthChange>,
 }
 
 impl HealthCache {
     pub(in crate::catalog) fn new(consul: &Consul, status: &Status, interval: Duration) -> Self {
-        let (followed, added, version, store, changes) = Default::default();
-        Self { consul: consul.clone(), status: status.clone(), interval, followed, added, version, store, changes }
+        Self {
+            consul: consul.clone(),
+            status: status.clone(),
+            interval,
+            followed: Mutex::default(),
+            added: Publisher::default(),
+            version: watch::Sender::default(),
+            store: Mutex::default(),
+            interruptions: Mutex::default(),
+            changes: Publisher::default(),
+        }
     }
 
     pub fn store(&self) -> MutexGuard<'_, HealthStore> {
@@ -112,7 +130,7 @@ impl HealthCache {
                 assess(&self.consul, &headers, &service, None, reply).await
             };
             match health.await {
-                Ok(health) => self.put(&service, health),
+                Ok(health) => _ = self.put(&service, health),
                 Err(error) if service.datacenter.is_some() || error.blames_request() => self.refuse(&service, &error),
                 Err(error) => return Err(error),
             }
@@ -143,11 +161,28 @@ impl HealthCache {
         list_wait(if is_in_doubt { self.interval } else { self.interval.max(IDLE_READ_EVERY * count) })
     }
 
-    pub(super) fn put(&self, service: &ServiceRef, Answer { value: mut health, index, bytes, .. }: Answer<Health>) {
+    pub(super) fn put(&self, service: &ServiceRef, answer: Answer<Health>) -> Answer<()> {
+        let Answer { index, bytes, connected, .. } = answer;
+        answer.map(|mut health| {
+            self.note_restore(service, &mut health, (index, bytes), connected);
+            self.store_health(service, health);
+        })
+    }
+
+    fn note_restore(
+        &self,
+        service: &ServiceRef,
+        health: &mut Health,
+        (index, bytes): (u64, usize),
+        connected: Instant,
+    ) {
         if let Some(followed) = self.followed.lock().get_mut(service) {
             // A missing service has the index of other writes, which may have moved on since the restore.
             let had_members = || self.store().known.get(service).is_some_and(|known| !known.members.is_empty());
-            if index < followed.index || followed.interrupted.is_some() && health.members.is_empty() && had_members() {
+            let is_restore = |at: Instant| connected < at || self.interruptions.lock().outlived >= Some(at);
+            if index < followed.index
+                || followed.interrupted.is_some_and(is_restore) && health.members.is_empty() && had_members()
+            {
                 followed.restored = Some(Instant::now());
             }
             let is_recent = |at: Instant| at.elapsed() < self.interval * INTERVALS_AFTER_RESTORE;
@@ -156,6 +191,9 @@ impl HealthCache {
             }
             (followed.index, followed.cost) = (index, Cost::of_reply(bytes));
         }
+    }
+
+    fn store_health(&self, service: &ServiceRef, health: Health) {
         let mut store = self.store();
         let was_refused = store.refusals.remove(service).is_some();
         let change = match store.known.get(service) {
@@ -168,10 +206,28 @@ impl HealthCache {
         self.version.send_replace(());
     }
 
+    /// For a request that was sent at `sent`, and answered over a connection that was first used at `connected`.
+    pub(super) fn note_reply(&self, sent: Instant, connected: Instant) {
+        let interruptions = &mut *self.interruptions.lock();
+        if interruptions.last.is_some_and(|at| connected < at && at <= sent) {
+            interruptions.outlived = interruptions.last;
+        }
+    }
+
+    /// A query that covers these services has ended early.
+    pub(super) fn interrupt(&self, is_covered: impl Fn(&ServiceRef) -> bool) {
+        let now = Some(Instant::now());
+        self.interruptions.lock().last = now;
+        for (_, followed) in self.followed.lock().iter_mut().filter(|(service, _)| is_covered(service)) {
+            followed.interrupted = now;
+        }
+    }
+
     /// Notes how a read that was sent at `sent` has ended.
     pub(super) fn finish_read(&self, service: &ServiceRef, sent: Instant, ended_early: bool) {
         if let Some(followed) = self.followed.lock().get_mut(service) {
-            followed.interrupted = ended_early.then(Instant::now).or(followed.interrupted.filter(|at| *at > sent));
+            followed.interrupted =
+                if ended_early { Some(Instant::now()) } else { followed.interrupted.filter(|at| *at > sent) };
         }
     }
 

@@ -11,6 +11,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::store::{Coverage, Health};
 use crate::{
     consul::{ANY_NAME, Answer, Consul, FilterHeader, ImportedInstance, Marking, ServiceRef},
+    rights,
     servers::Error,
 };
 
@@ -106,7 +107,7 @@ pub async fn assess(
 
 async fn may_read(consul: &Consul, service: &ServiceRef, nodes: &[CompactString]) -> Result<Option<bool>, Error> {
     let nodes = nodes.iter().map(CompactString::as_str).chain([ANY_NAME]);
-    let rights = nodes.map(|node| consul.right_to_import("node", node));
-    let rights: Vec<_> = rights.chain([consul.right_to_import("service", &service.name)]).collect();
+    let rights = nodes.map(|node| rights::to_import(consul, "node", node));
+    let rights: Vec<_> = rights.chain([rights::to_import(consul, "service", &service.name)]).collect();
     Ok(consul.authorize(service.datacenter.as_deref(), &rights).await?.map(|allowed| !allowed.contains(&false)))
 }

@@ -13,7 +13,10 @@ use super::{
     shared_backoff::SharedBackoff,
 };
 use crate::{
-    catalog::budget::{Cost, TokenBucket},
+    catalog::{
+        budget::{Cost, TokenBucket},
+        query::BlockingQuery,
+    },
     consul::{Answer, Blocking, Consul, ImportedInstance, ServiceRef},
     servers::Error,
     status::Diagnosis,
@@ -21,8 +24,6 @@ use crate::{
 
 /// How far one service's reads may run ahead of their share. Only a large one that keeps changing gets that far.
 const BURST: Duration = Duration::from_secs(5);
-/// A query that comes back sooner than this with nothing new was not held at all.
-const SHORTEST_HOLD: Duration = Duration::from_millis(500);
 const UNHELD_BEFORE_POLLING: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,21 +48,15 @@ pub struct Follower {
 impl Follower {
     /// Ends when the service is no longer needed.
     pub async fn run(self) {
-        let (mut next_index, mut bucket, mut unheld) = (None, TokenBucket::new(BURST), 0);
+        let (mut query, mut bucket) = (BlockingQuery::default(), TokenBucket::new(BURST));
         while self.cache.is_needed(&self.service) {
-            let (wait, sent) = (self.cache.wait(&self.service), Instant::now());
-            let asked = next_index.take();
-            let outcome = match asked {
-                None => Box::pin(self.backoff.read(self.read(None))).await,
-                Some(index) => tokio::select! {
-                    outcome = self.read(Some(Blocking { index, wait })) => {
-                        outcome.inspect_err(|error| self.backoff.note(error))
-                    }
-                    () = self.wake.notified() => continue,
-                },
+            let (wait, sent, will_block) = (self.cache.wait(&self.service), Instant::now(), query.will_block());
+            let outcome = tokio::select! {
+                outcome = query.next(wait, |blocking| self.read(blocking)) => outcome,
+                () = self.wake.notified(), if will_block => continue,
             };
-            let (index, cost) = match outcome {
-                Ok(read) => read,
+            let cost = match outcome {
+                Ok(answer) => Cost::of_reply(answer.bytes),
                 Err(error) if error.blames_request() => {
                     self.cache.refuse(&self.service, &error);
                     sleep(self.cache.wait(&self.service)).await;
@@ -69,13 +64,8 @@ impl Follower {
                 }
                 Err(_) => continue,
             };
-            // A restore ends a query early with the old data, and the true index may be lower.
-            let ended_early = asked.is_some_and(|asked| index <= asked) && sent.elapsed() < wait;
-            self.cache.finish_read(&self.service, sent, ended_early);
-            if asked.is_some() {
-                unheld = if ended_early && sent.elapsed() < SHORTEST_HOLD { unheld + 1 } else { 0 };
-            }
-            if unheld >= UNHELD_BEFORE_POLLING {
+            self.cache.finish_read(&self.service, sent, will_block && query.was_interrupted());
+            if query.unheld_in_a_row() >= UNHELD_BEFORE_POLLING {
                 self.backoff.give_up_watching(Diagnosis::new("blocking queries come back at once"));
                 sleep(wait).await;
             }
@@ -83,28 +73,31 @@ impl Follower {
             if !pause.is_zero() {
                 sleep(pause).await;
             }
-            match self.mode {
-                // Consul doesn't block on index 0.
-                Mode::Watch => next_index = (!ended_early).then_some(index.max(1)),
-                Mode::Poll => {
-                    let spread = self.cache.wait(&self.service).mul_f64(1.0 - fastrand::f64() / 2.0);
-                    timeout(spread, self.wake.notified()).await.ok();
-                }
+            if self.mode == Mode::Poll {
+                query.reset();
+                let spread = self.cache.wait(&self.service).mul_f64(1.0 - fastrand::f64() / 2.0);
+                timeout(spread, self.wake.notified()).await.ok();
             }
         }
     }
 
-    /// Puts the reply into the cache, and returns its index.
-    async fn read(&self, blocking: Option<Blocking>) -> Result<(u64, Cost), Error> {
-        let reply = self.connection.members(&self.service, blocking).await?;
-        Box::pin(self.take_in(reply)).await
+    /// Puts the reply into the cache.
+    async fn read(&self, blocking: Option<Blocking>) -> Result<Answer<()>, Error> {
+        let read = async {
+            let sent = Instant::now();
+            let reply = self.connection.members(&self.service, blocking).await?;
+            self.cache.note_reply(sent, reply.connected);
+            Box::pin(self.take_in(reply)).await
+        };
+        match blocking {
+            None => Box::pin(self.backoff.read(read)).await,
+            Some(_) => read.await.inspect_err(|error| self.backoff.note(error)),
+        }
     }
 
-    async fn take_in(&self, reply: Answer<Box<[ImportedInstance]>>) -> Result<(u64, Cost), Error> {
+    async fn take_in(&self, reply: Answer<Box<[ImportedInstance]>>) -> Result<Answer<()>, Error> {
         let earlier = self.cache.store().known.get(&self.service).map(Earlier::new);
         let health = assess(&self.cache.consul, &self.filter_headers, &self.service, earlier, reply).await?;
-        let read = (health.index, Cost::of_reply(health.bytes));
-        self.cache.put(&self.service, health);
-        Ok(read)
+        Ok(self.cache.put(&self.service, health))
     }
 }

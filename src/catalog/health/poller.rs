@@ -12,7 +12,7 @@ use super::{cache::HealthCache, shared_backoff::SharedBackoff};
 use crate::{
     catalog::{
         budget::{Cost, TokenBucket, list_wait},
-        cursor::Cursor,
+        query::BlockingQuery,
     },
     consul::{Answer, Blocking, Consul, CriticalChecks, ServiceRef, Table},
     servers::Error,
@@ -62,18 +62,26 @@ impl Poller {
     }
 
     /// Tries until there is a reply.
-    async fn next<T, F>(&self, cursor: &mut Cursor, read: impl Fn(Option<Blocking>) -> F) -> Answer<T>
+    async fn next<T, F>(&self, query: &mut BlockingQuery, read: impl Fn(Option<Blocking>) -> F) -> Answer<T>
     where
         F: Future<Output = Result<Answer<T>, Error>>,
     {
         let mut refusal = self.cache.status.conditions.reporter();
         loop {
-            let outcome = match cursor.next_read(list_wait(self.cache.interval)) {
+            let sent = Instant::now();
+            let read = async |blocking: Option<Blocking>| match blocking {
                 None => self.backoff.read(read(None)).await,
                 blocking => read(blocking).await,
             };
-            match outcome {
-                Ok(answer) => return answer,
+            match query.next(list_wait(self.cache.interval), &read).await {
+                Ok(answer) => {
+                    self.cache.note_reply(sent, answer.connected);
+                    if query.was_interrupted() {
+                        // A restore ends every query, and any of them may be the first to have a service read again.
+                        self.cache.interrupt(|service| self.concerns(service));
+                    }
+                    return answer;
+                }
                 Err(error) if error.blames_request() => {
                     let why = error.diagnosis().about("changes to the instances of imports can't be watched");
                     refusal.set([Condition::new(Subject::Consul, Reason::Degraded, why)]);
@@ -85,13 +93,12 @@ impl Poller {
     }
 
     async fn watch_checks(&self) {
-        let (mut cursor, mut bucket) = (Cursor::new(None, &self.cache.status), TokenBucket::new(BURST));
+        let (mut query, mut bucket) = (BlockingQuery::reporting(&self.cache.status), TokenBucket::new(BURST));
         loop {
             let read = |blocking| self.connection.critical_checks(self.datacenter(), blocking);
-            let answer = self.next(&mut cursor, read).await;
+            let answer = self.next(&mut query, read).await;
             *self.critical.lock() = Some(answer.value);
             self.cache.version.send_replace(());
-            self.advance(&mut cursor, answer.index).await;
             sleep(bucket.charge(Cost::of_reply(answer.bytes).0)).await;
         }
     }
@@ -117,23 +124,12 @@ impl Poller {
     }
 
     async fn watch_table(&self, table: Table) {
-        let (mut cursor, mut last_index) = (Cursor::new(None, &self.cache.status), None);
+        let (mut query, mut last_index) = (BlockingQuery::reporting(&self.cache.status), None);
         loop {
             let read = |blocking| self.connection.table_index(table, self.datacenter(), blocking);
-            let answer = self.next(&mut cursor, read).await;
-            self.advance(&mut cursor, answer.index).await;
-            if last_index.replace(answer.index) != Some(answer.index) || cursor.was_interrupted() {
+            let answer = self.next(&mut query, read).await;
+            if last_index.replace(answer.index) != Some(answer.index) || query.was_interrupted() {
                 self.sweep(answer.bytes).await;
-            }
-        }
-    }
-
-    /// A restore ends every query, and any of them may be the first to have a service read again.
-    async fn advance(&self, cursor: &mut Cursor, index: u64) {
-        cursor.advance(index).await;
-        if cursor.was_interrupted() {
-            for (_, followed) in self.cache.followed.lock().iter_mut().filter(|(service, _)| self.concerns(service)) {
-                followed.interrupted = Some(Instant::now());
             }
         }
     }

@@ -10,10 +10,11 @@ use super::datacenter::{Datacenter, DatacenterChoice};
 use crate::{
     catalog::{
         budget::{ReadBudget, list_wait},
-        cursor::Cursor,
         outage::Outage,
+        query::BlockingQuery,
     },
     consul::{Answer, Consul, FilterHeader, ImportedInstance, ListedName, ServiceList, ServiceRef},
+    rights,
     servers::Error,
     status::Status,
     subscription::{Publisher, Subscription},
@@ -116,19 +117,15 @@ impl ListCache {
     /// Keeps the cache current. Never ends.
     pub async fn watch(&self, interval: Duration) {
         let mut outage = Outage::new(&self.consul, &self.status).awaiting("the service list has not been read yet");
-        let (mut failovers, mut cursor) = (self.consul.servers.failovers(), Cursor::new(None, &self.status));
-        let mut watched = Datacenter::Own;
+        let (mut query, mut watched) = (BlockingQuery::on_any_server(&self.consul, &self.status), Datacenter::Own);
         loop {
-            if failovers.borrow_and_update().has_changed() || self.budget.wants_list_measured() {
-                cursor.reset();
-            }
             let sent = Instant::now();
             let read = async {
-                let datacenter = self.datacenter().await.inspect_err(|_| cursor.reset())?;
-                if mem::replace(&mut watched, datacenter) != watched {
-                    cursor.reset();
+                let datacenter = self.datacenter().await.inspect_err(|_| query.reset())?;
+                if mem::replace(&mut watched, datacenter) != watched || self.budget.wants_list_measured() {
+                    query.reset();
                 }
-                self.consul.service_list(watched.remote(), cursor.next_read(list_wait(interval))).await
+                query.next(list_wait(interval), |blocking| self.consul.service_list(watched.remote(), blocking)).await
             };
             let outcome = read.await;
             self.state.lock().watching = outcome.is_ok();
@@ -137,7 +134,6 @@ impl ListCache {
                     outage.end();
                     let useful = self.replace(Listed { datacenter: watched.clone(), names: answer.value });
                     let pause = self.budget.after_list_read(answer.bytes, sent.elapsed(), useful);
-                    cursor.advance(answer.index).await;
                     self.budget.before_list_read(pause, answer.bytes).await;
                 }
                 Err(error) => outage.wait_out(&error).await,
@@ -156,7 +152,7 @@ impl ListCache {
         datacenter: Option<&str>,
         names: &[CompactString],
     ) -> Result<Option<Vec<bool>>, Error> {
-        let rights: Vec<_> = names.iter().map(|name| self.consul.right_to_import("service", name)).collect();
+        let rights: Vec<_> = names.iter().map(|name| rights::to_import(&self.consul, "service", name)).collect();
         self.consul.authorize(datacenter, &rights).await
     }
 

@@ -11,6 +11,8 @@ use crate::{
     status::{Condition, Diagnosis, Reason, Reporter, Status, Subject},
 };
 
+/// What consul-k8s's chart passes unless it is told another, whatever the servers are called.
+const CHART_DEFAULT: &str = "dc1";
 /// How soon the servers are asked again about a datacenter that they didn't know.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -23,7 +25,7 @@ pub enum Datacenter {
         name: String,
         own: String,
     },
-    /// The servers' own, in place of this one, which they don't know.
+    /// The servers' own, in place of `CHART_DEFAULT`, which they don't know.
     InsteadOf(String),
 }
 
@@ -34,10 +36,11 @@ impl Datacenter {
     }
 }
 
-/// Turns `-datacenter` into a `Datacenter`. Once the servers have been seen to know it, it never gives way.
+/// Turns `-datacenter` into a `Datacenter`. Once the servers have been seen to know it, that choice stays.
 pub struct DatacenterChoice {
     wanted: Option<String>,
-    last: Mutex<Option<(Datacenter, Instant)>>,
+    /// With when to ask again, unless the servers knew it.
+    last: Mutex<Option<(Datacenter, Option<Instant>)>>,
     reporter: Mutex<Reporter>,
 }
 
@@ -47,8 +50,8 @@ impl DatacenterChoice {
     }
 
     fn settled(&self) -> Option<Datacenter> {
-        let (last, asked) = self.last.lock().clone()?;
-        (!matches!(last, Datacenter::InsteadOf(_)) || asked.elapsed() < ASK_AGAIN).then_some(last)
+        let (last, expires) = self.last.lock().clone()?;
+        expires.is_none_or(|expires| Instant::now() < expires).then_some(last)
     }
 
     pub async fn choose(&self, consul: &Consul) -> Result<Datacenter, Error> {
@@ -67,6 +70,10 @@ impl DatacenterChoice {
         } else if known.contains(wanted) {
             let cause = format!("imports come from {wanted}, while exports go to the servers' own datacenter, {own}");
             (Datacenter::Remote { name: wanted.clone(), own }, Some(Diagnosis::new(cause)))
+        } else if wanted != CHART_DEFAULT {
+            let cause = format!("the servers don't know {wanted}, so imports stay as they are until they do");
+            let why = Diagnosis::new(cause).with_fix(format!("join it, or set it to {own} (Helm: global.datacenter)"));
+            (Datacenter::Remote { name: wanted.clone(), own }, Some(why))
         } else {
             let cause = Diagnosis::new(format!("the servers don't know {wanted}, so their own is used"));
             (
@@ -77,7 +84,8 @@ impl DatacenterChoice {
         self.reporter
             .lock()
             .set(mismatch.map(|why| Condition::new(Subject::Flag("-datacenter"), Reason::Degraded, why)));
-        *self.last.lock() = Some((choice.clone(), Instant::now()));
+        let expires = (!known.contains(wanted)).then(|| Instant::now() + ASK_AGAIN);
+        *self.last.lock() = Some((choice.clone(), expires));
         Ok(choice)
     }
 }

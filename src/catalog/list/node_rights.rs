@@ -15,9 +15,10 @@ use crate::{
     backoff::Backoff,
     catalog::{
         budget::{Cost, list_wait},
-        cursor::Cursor,
+        query::BlockingQuery,
     },
     consul::{ANY_NAME, Consul, FilterHeader, Marking},
+    rights,
     servers::Error,
     status::{Condition, Diagnosis, Reason, Status, Subject},
 };
@@ -74,7 +75,7 @@ impl NodeRights {
         let key = datacenter.map(str::to_owned);
         let missing = self.note(datacenter, visible);
         let nodes = [ANY_NAME].into_iter().chain(missing.iter().map(CompactString::as_str));
-        let rights: Vec<_> = nodes.map(|node| self.consul.right_to_import("node", node)).collect();
+        let rights: Vec<_> = nodes.map(|node| rights::to_import(&self.consul, "node", node)).collect();
         let allowed = self.consul.authorize(datacenter, &rights).await?;
         let mut seen = self.seen.lock();
         let Some((reads_any, allowed)) = allowed.as_deref().and_then(<[_]>::split_first) else {
@@ -94,7 +95,7 @@ impl NodeRights {
 
     /// The problem of a token that has no rule for all nodes.
     pub async fn missing_rule(&self, datacenter: Option<&str>) -> Result<Option<Condition>, Error> {
-        let right = self.consul.right_to_import("node", ANY_NAME);
+        let right = rights::to_import(&self.consul, "node", ANY_NAME);
         if self.consul.authorize(datacenter, &[right]).await?.is_none_or(|allowed| allowed == [true]) {
             return Ok(None);
         }
@@ -112,7 +113,7 @@ impl NodeRights {
     /// Reports a missing rule, and keeps the seen nodes current for the datacenter of `list`. Never ends.
     pub async fn watch(&self, list: &ListCache, interval: Duration) {
         let (mut reporter, mut failovers) = (self.status.conditions.reporter(), self.consul.servers.failovers());
-        let (mut cursor, mut backoff) = (Cursor::new(None, &self.status), Backoff::slow());
+        let (mut query, mut backoff) = (BlockingQuery::on_any_server(&self.consul, &self.status), Backoff::slow());
         let mut known: Option<FilterHeader> = None;
         loop {
             // Without ACLs or a token, Consul logs the question about the header as an error. Only a restart of the
@@ -136,7 +137,7 @@ impl NodeRights {
                     sleep(list_wait(interval)).await;
                     return Ok(());
                 }
-                self.follow_nodes(datacenter.remote(), &mut cursor, list_wait(interval)).await
+                self.follow_nodes(datacenter.remote(), &mut query, list_wait(interval)).await
             };
             match round.await {
                 Ok(()) => backoff.reset(),
@@ -150,16 +151,20 @@ impl NodeRights {
     }
 
     /// Notes each node that arrives for about this long, and then forgets those that are gone.
-    async fn follow_nodes(&self, datacenter: Option<&str>, cursor: &mut Cursor, period: Duration) -> Result<(), Error> {
+    async fn follow_nodes(
+        &self,
+        datacenter: Option<&str>,
+        query: &mut BlockingQuery,
+        period: Duration,
+    ) -> Result<(), Error> {
         let started = Instant::now();
         loop {
-            let nodes = self.consul.node_names(datacenter, cursor.next_read(period)).await?;
+            let nodes = query.next(period, |blocking| self.consul.node_names(datacenter, blocking)).await?;
             self.note(datacenter, &nodes.value);
             let is_last = started.elapsed() >= period;
             if is_last {
                 self.compare(datacenter, &nodes.value).await?;
             }
-            cursor.advance(nodes.index).await;
             sleep(Cost::of_reply(nodes.bytes).node_pause()).await;
             if is_last {
                 return Ok(());

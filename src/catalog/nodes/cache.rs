@@ -23,10 +23,10 @@ use super::{
 use crate::{
     catalog::{
         budget::{Cost, ReadBudget},
-        cursor::Cursor,
         outage::Outage,
+        query::BlockingQuery,
     },
-    consul::{Blocking, Check, CheckType, Index, Instance, InstanceKey, Outcome, Write},
+    consul::{Answer, Blocking, Check, CheckType, Index, Instance, InstanceKey, Outcome, Write},
     servers::Error,
     status::Status,
     subscription::{Publisher, Subscription},
@@ -43,10 +43,12 @@ pub enum Part {
     Checks,
 }
 
-pub struct Read {
-    index: u64,
-    pub cost: Cost,
-    pub ambiguous: bool,
+/// How a reply went into the store.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Merge {
+    Whole,
+    /// It contradicts a write of ours that may be newer, so only another read can tell who is right.
+    Ambiguous,
 }
 
 /// Our nodes as Consul holds them. The export controller reads the store, subscribes to what others change, and sends
@@ -87,7 +89,7 @@ impl NodeCache {
         let shards = self.other_shards().await?;
         let base = self.read_both(Shard::BASE).await?;
         self.refresh(shards).await?;
-        self.loaded.send_replace(Some(base.map(|read| (read.index, read.cost))));
+        self.loaded.send_replace(Some(base.map(|read| (read.index, Cost::of_reply(read.bytes)))));
         Ok(())
     }
 
@@ -109,33 +111,36 @@ impl NodeCache {
         self.client.consul.unmarked_node_is_whole().await
     }
 
-    async fn read_both(&self, shard: Shard) -> Result<[Read; 2], Error> {
+    async fn read_both(&self, shard: Shard) -> Result<[Answer<Merge>; 2], Error> {
         let reads = tokio::try_join!(self.read(shard, Part::Services, None), self.read(shard, Part::Checks, None))?;
-        if shard == Shard::BASE && (reads.0.ambiguous || reads.1.ambiguous) {
+        if shard == Shard::BASE && [reads.0.value, reads.1.value].contains(&Merge::Ambiguous) {
             self.reread.send_replace(());
         }
         Ok(reads.into())
     }
 
-    pub async fn read(&self, shard: Shard, part: Part, blocking: Option<Blocking>) -> Result<Read, Error> {
+    pub async fn read(&self, shard: Shard, part: Part, blocking: Option<Blocking>) -> Result<Answer<Merge>, Error> {
         let (store, node) = (self.store.clone(), self.client.name.of(shard));
-        let (Merged { drift, ambiguous }, index, bytes) = match part {
+        let answer = match part {
             Part::Services => {
                 let read = self.store().begin_services(shard);
                 let cached = move |key: &InstanceKey| store.lock().instance(shard, key).cloned();
                 let answer = self.client.consul.node_services(&node, None, blocking, Box::new(cached)).await?;
-                (self.store().merge_services(shard, read, answer.value, answer.filtered), answer.index, answer.bytes)
+                let is_partial = answer.filtered;
+                answer.map(|reply| self.store().merge_services(shard, read, reply, is_partial))
             }
             Part::Checks => {
                 let read = self.store().begin_checks(shard);
                 let cached = move |key: &InstanceKey| store.lock().shared_checks(shard, key).cloned();
                 let answer = self.client.consul.node_checks(&node, blocking, Box::new(cached)).await?;
-                (self.store().merge_checks(shard, read, answer.value), answer.index, answer.bytes)
+                answer.map(|reply| self.store().merge_checks(shard, read, reply))
             }
         };
         self.budget.set_instances(self.store().size());
-        self.drift.publish(drift);
-        Ok(Read { index, cost: Cost::of_reply(bytes), ambiguous })
+        Ok(answer.map(|Merged { drift, ambiguous }| {
+            self.drift.publish(drift);
+            if ambiguous { Merge::Ambiguous } else { Merge::Whole }
+        }))
     }
 
     /// Sends a transaction, and records what it applied at once.
@@ -204,31 +209,30 @@ impl NodeCache {
     }
 
     async fn watch_base(&self, part: Part, (index, mut cost): (u64, Cost), interval: Duration, mut outage: Outage) {
-        let (mut reread, mut failovers) = (self.reread.subscribe(), self.client.consul.servers.failovers());
-        let mut cursor = Cursor::new(Some(index), &self.status);
+        let mut reread = self.reread.subscribe();
+        let mut query = BlockingQuery::on_any_server(&self.client.consul, &self.status).starting_at(index);
         loop {
             self.budget.before_node_read(cost.node_pause()).await;
-            if [&mut reread, &mut failovers].map(|signal| signal.borrow_and_update().has_changed()).contains(&true) {
-                cursor.reset();
+            if reread.borrow_and_update().has_changed() {
+                query.reset();
             }
-            let blocking = cursor.next_read(cost.node_wait(interval));
+            let will_block = query.will_block();
             let reread_is_due = async {
-                if blocking.is_none() || reread.clone().changed().await.is_err() {
+                if !will_block || reread.clone().changed().await.is_err() {
                     pending::<()>().await;
                 }
                 sleep(REREAD_DELAY + cost.node_pause()).await;
             };
             let outcome = tokio::select! {
-                outcome = self.read(Shard::BASE, part, blocking) => outcome,
+                outcome = query.next(cost.node_wait(interval), |blocking| self.read(Shard::BASE, part, blocking)) => outcome,
                 () = reread_is_due => continue,
             };
             match outcome {
                 Ok(read) => {
                     outage.end();
-                    cost = read.cost;
-                    cursor.advance(read.index).await;
-                    if read.ambiguous {
-                        cursor.reset();
+                    cost = Cost::of_reply(read.bytes);
+                    if read.value == Merge::Ambiguous {
+                        query.reset();
                     }
                 }
                 Err(error) => outage.wait_out(&error).await,

@@ -6,10 +6,13 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    cache::{NodeCache, Part},
+    cache::{Merge, NodeCache, Part},
     shards::Shard,
 };
-use crate::{catalog::outage::Outage, servers::Error};
+use crate::{
+    catalog::{budget::Cost, outage::Outage},
+    servers::Error,
+};
 
 const POLL: Duration = Duration::from_secs(2);
 
@@ -74,8 +77,8 @@ impl<'a> ShardPoller<'a> {
             let (writes, mut pause, mut is_sure) = (cache.store().writes(shard), Duration::ZERO, true);
             for part in self.outdated(shard, version) {
                 let read = cache.read(shard, part, None).await?;
-                pause += cache.budget.shard_pause(read.cost);
-                is_sure &= !read.ambiguous;
+                pause += cache.budget.shard_pause(Cost::of_reply(read.bytes));
+                is_sure &= read.value == Merge::Whole;
             }
             if is_sure {
                 self.read_at.insert(shard, (version, writes));

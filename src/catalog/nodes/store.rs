@@ -78,9 +78,10 @@ impl NodeStore {
         self.shards.get(&shard)?.checks.rows().get(key)
     }
 
-    pub fn named(&self, name: &ServiceName) -> impl Iterator<Item = (Shard, &Arc<Instance>)> {
-        self.by_name.get(name).into_iter().flatten().filter_map(|(shard, id)| {
-            Some((*shard, self.instance(*shard, &InstanceKey { namespace: name.namespace.clone(), id: id.clone() })?))
+    pub fn named(&self, name: &ServiceName) -> impl Iterator<Item = (Shard, &Arc<Instance>)> + use<'_> {
+        let namespace = name.namespace.clone();
+        self.by_name.get(name).into_iter().flatten().filter_map(move |(shard, id)| {
+            Some((*shard, self.instance(*shard, &InstanceKey { namespace: namespace.clone(), id: id.clone() })?))
         })
     }
 
@@ -199,6 +200,7 @@ impl NodeStore {
                 contents.record.set((), Some(node));
                 ambiguous
             }
+            Write::RequireInstance(_) => false,
             Write::DeleteNode(_) => {
                 contents.record.set((), None);
                 false

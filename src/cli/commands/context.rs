@@ -21,6 +21,7 @@ use crate::{
     kubernetes::{Owner, Reflector},
     status::{Diagnosis, Status, Subject},
     to_consul, to_k8s,
+    to_k8s::ImportInformer,
 };
 
 /// One run of a command: its settings and its connections.
@@ -49,11 +50,11 @@ impl Context {
     }
 
     /// What Kubernetes holds of imports just now.
-    pub(super) async fn imports(&self, rules: &to_k8s::Rules) -> Result<to_k8s::Informers, Failure> {
+    pub(super) async fn imports(&self, rules: &to_k8s::Rules) -> Result<ImportInformer, Failure> {
         let reflector = Reflector::new(self.kubernetes().await?, &self.status, self.settings.interval);
-        let informers = to_k8s::Informers::new(&reflector, rules);
-        Box::pin(informers.load()).await?;
-        Ok(informers)
+        let informer = ImportInformer::new(reflector, rules);
+        Box::pin(informer.load()).await.map_err(Failure::unlisted)?;
+        Ok(informer)
     }
 
     pub(super) async fn owner(&self, exports: &to_consul::Config) -> Result<Owner, Failure> {

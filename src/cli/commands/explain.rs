@@ -65,7 +65,7 @@ impl Explainer {
 
     fn service(&mut self, key: &ObjectKey, exports: Option<&ExportPreview>) {
         let Some(exports) = exports else { return self.say("It is not exported: -to-consul is false.") };
-        let (filter, namespace) = (&exports.config.selection.namespaces, &key.namespace);
+        let (filter, namespace) = (&exports.config().selection.namespaces, &key.namespace);
         if filter.denies(namespace) {
             return self
                 .say(format!("It is not exported: its namespace is denied; remove -deny-k8s-namespace={namespace}."));
@@ -74,13 +74,13 @@ impl Explainer {
             return self.say(format!("It is not exported: its namespace is not allowed; add -allow-k8s-namespace={namespace}, without -k8s-source-namespace."));
         }
         let naming = exports
-            .informer
-            .cluster
+            .tracker
             .lock()
+            .cluster
             .services
             .objects()
             .get(key)
-            .map(|service| name_service(key, service, &exports.config.rules));
+            .map(|service| name_service(key, service, &exports.config().rules));
         let Some(naming) = naming else {
             return self.say("There is no such Service; check the namespace and the name.");
         };
@@ -93,12 +93,12 @@ impl Explainer {
     }
 
     fn export(&mut self, name: &ServiceName, exports: &ExportPreview) {
-        let verdict = claim(&exports.nodes.store(), &exports.config.rules, exports.owner.id.as_deref());
+        let verdict = claim(&exports.nodes.store(), &exports.config().rules, exports.owner.id.as_deref());
         if let Err(foreign) = verdict {
             return self.report.problems.push(*foreign);
         }
         let (changes, plan) = exports.simulate(name);
-        let services: Vec<_> = exports.index.services_of(name).iter().map(ToString::to_string).collect();
+        let services: Vec<_> = exports.tracker.lock().index.services_of(name).iter().map(ToString::to_string).collect();
         let within = if name.namespace == Namespace::default() {
             String::new()
         } else {
@@ -110,7 +110,7 @@ impl Explainer {
             let instances = display::count(plan.wanted.len(), "instance");
             self.say(format!("Consul service {}{within} gets {instances} from {}.", name.name, services.join(", ")));
         }
-        self.said.sentences.extend(plan.hints.iter().map(|hint| format!("{hint}.")));
+        self.said.sentences.extend(plan.found.hints.iter().map(|hint| format!("{hint}.")));
         self.said.synced |= !plan.wanted.is_empty();
         self.said.instances.extend(plan.wanted.iter().map(|placed| {
             let instance = &placed.instance;
@@ -118,7 +118,7 @@ impl Explainer {
             Shown { id, name, address, port: instance.port, health: placed.health().into(), socket: instance.socket() }
         }));
         self.report.changes.extend(changes.into_iter().filter(|change| !change.name.is_empty()));
-        self.report.problems.extend(plan.conditions);
+        self.report.problems.extend(plan.found.conditions);
     }
 
     async fn plan_import(&mut self, service: &ObjectKey, imports: &ImportPreview<'_>) -> Result<Plan, Failure> {
@@ -126,7 +126,7 @@ impl Explainer {
     }
 
     fn show_endpoints(&mut self, service: &ObjectKey, plan: &Plan, imports: &ImportPreview) {
-        let endpoints = plan.endpoints_after(service, &imports.informers.stores(&service.namespace).slices);
+        let endpoints = plan.endpoints_after(service, &imports.informer.stores.lock().slices);
         self.said.instances.extend(endpoints.into_iter().map(|(endpoint, (slice, is_ready))| Shown {
             id: slice,
             name: service.name.clone(),
@@ -151,7 +151,7 @@ impl Explainer {
         match source {
             Some(source) => self.say(format!("It declares an import of the Consul service {source}.")),
             // With a selector it is exported all the same.
-            None if exports.is_some_and(|on| on.config.selection.namespaces.admits(&service.namespace)) => {
+            None if exports.is_some_and(|on| on.config().selection.namespaces.admits(&service.namespace)) => {
                 self.service(service, exports);
                 return Ok(());
             }

@@ -1,32 +1,27 @@
 //! Reads both sides once, and runs the export controller's own planning over them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{context::Context, held::Held, terminal::progress};
+use super::{context::Context, terminal::progress};
 use crate::{
-    backoff::Retry,
     catalog::{NodeCache, Op},
     cli::failure::Failure,
     consul::{Index, ServiceName},
     kubernetes::{Cluster, ClusterInformer, NodeLookup, Owner, Reflector, SyncState, gateway_api::GatewayStores},
-    reconcile::Comparison,
-    status::{Change, Condition, Subject},
+    reconcile::Survey,
+    status::{Change, Condition},
     to_consul,
-    to_consul::{Inputs, NameIndex, NodeStep, Plan, create_node},
+    to_consul::{Circumstances, NameTracker, NodeStep, Plan, create_node, name_service},
 };
 
 /// What `plan` knows about exports. It applies each plan to its own copy of the catalog.
 pub struct ExportPreview<'a> {
-    pub config: to_consul::Config,
-    pub informer: Arc<ClusterInformer>,
+    pub tracker: NameTracker,
     pub nodes: &'a NodeCache,
-    pub index: NameIndex,
     pub owner: Owner,
-    /// Those that belong to no name.
-    pub conditions: Vec<Condition>,
-    held: Held<ServiceName>,
+    pub survey: RefCell<Survey<ServiceName>>,
 }
 
 impl<'a> ExportPreview<'a> {
@@ -39,58 +34,63 @@ impl<'a> ExportPreview<'a> {
         let nodes = &context.catalog.nodes;
         nodes.load().await?;
         progress("Reading the Services in Kubernetes");
-        informer.cluster.until(|cluster| cluster.states().all(|state| *state != SyncState::Listing)).await;
-        if let Some(why) = informer.cluster.lock().states().find_map(SyncState::failure) {
-            return Err(Failure::Runtime(why.clone().about(Subject::Kubernetes), Retry::MayHelp));
-        }
+        informer.cluster.until_listed(|cluster| cluster.states().collect()).await.map_err(Failure::unlisted)?;
         let is_listing = |stores: &GatewayStores| stores.states().any(|state| *state == SyncState::Listing);
         informer.cluster.until(|cluster| !cluster.gateway_api.as_deref().is_some_and(is_listing)).await;
         let owner = context.owner(config).await?;
-        let config = config.in_namespace(context.catalog.namespace());
-        let (index, conditions, held) = Default::default();
-        let mut preview = Self { config, informer, nodes, index, owner, conditions, held };
+        let tracker = NameTracker::new(config, informer, context.catalog.namespace());
 
         // A first pass shows which Nodes matter.
-        preview.reindex();
-        let dependencies = preview.names().into_iter().flat_map(|name| preview.plan(&name).dependencies);
-        let wanted: BTreeSet<_> = dependencies.filter_map(|dependency| dependency.node().cloned()).collect();
+        let wanted: BTreeSet<_> = {
+            let (tracked, nodes) = (tracker.lock(), nodes.store());
+            let plans = tracked
+                .index
+                .names()
+                .map(|name| to_consul::plan(name, tracked.inputs(&nodes), Circumstances::default()));
+            plans.flat_map(|plan| plan.found.dependencies).filter_map(|dependency| dependency.node().cloned()).collect()
+        };
         progress("Reading the Nodes in Kubernetes");
-        preview.informer.nodes.want(&wanted);
+        tracker.informer.nodes.want(&wanted);
         let is_known = |cluster: &Cluster| wanted.iter().all(|node| !matches!(cluster.node(node), NodeLookup::Pending));
-        preview.informer.cluster.until(is_known).await;
-        preview.reindex();
-        if let Some(limit) = context.settings.removal_limit {
-            preview.held = Held::new(preview.compare().await, limit);
-        }
-        Ok(preview)
+        tracker.informer.cluster.until(is_known).await;
+        let survey =
+            to_consul::survey(&tracker, nodes, owner.id.as_deref(), context.settings.removal_limit).await.into();
+        Ok(Self { tracker, nodes, owner, survey })
     }
 
-    pub async fn compare(&self) -> Comparison<ServiceName> {
-        to_consul::compare(&self.config, &self.informer, self.nodes).await
+    pub fn config(&self) -> &to_consul::Config {
+        &self.tracker.config
     }
 
-    fn reindex(&mut self) {
-        let cluster = self.informer.cluster.lock();
-        let services = self.index.known_services(&cluster).into_iter();
-        self.conditions =
-            services.flat_map(|key| self.index.update(&key, &cluster, &self.config.rules).conditions).collect();
+    /// What is wrong with the names of Services.
+    pub fn naming_conditions(&self) -> Vec<Condition> {
+        let (tracked, rules) = (self.tracker.lock(), &self.config().rules);
+        tracked
+            .cluster
+            .services
+            .objects()
+            .iter()
+            .flat_map(|(key, service)| name_service(key, service, rules).conditions)
+            .collect()
     }
 
     pub fn names(&self) -> BTreeSet<ServiceName> {
-        self.index.names().chain(self.nodes.store().names()).cloned().collect()
+        self.tracker.lock().index.names().chain(self.nodes.store().names()).cloned().collect()
     }
 
     fn plan(&self, name: &ServiceName) -> Plan {
-        let (cluster, nodes) = (&self.informer.cluster.lock(), &self.nodes.store());
-        let mut plan = to_consul::plan(name, Inputs { cluster, index: &self.index, nodes, rules: &self.config.rules });
-        self.held.apply(name, &mut plan.steps, &mut plan.conditions);
+        let (tracked, nodes) = (self.tracker.lock(), self.nodes.store());
+        let plan =
+            |hold| to_consul::plan(name, tracked.inputs(&nodes), Circumstances { hold, ..Circumstances::default() });
+        let (mut plan, hold) = self.survey.borrow_mut().filter(name, plan);
+        plan.found.conditions.extend(hold);
         plan
     }
 
     /// Applies the name's plan to our own copy, as the daemon would to Consul, and so also finds what only follows
     /// from it. Returns the changes, and the last plan.
     pub fn simulate(&self, name: &ServiceName) -> (Vec<Change>, Plan) {
-        let (rules, mut changes) = (&self.config.rules, Vec::new());
+        let (rules, mut changes) = (&self.config().rules, Vec::new());
         loop {
             let plan = self.plan(name);
             for step in &plan.steps {

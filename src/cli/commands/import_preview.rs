@@ -4,43 +4,46 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use compact_str::CompactString;
 
-use super::{context::Context, held::Held, terminal::progress};
+use super::{context::Context, export_preview::ExportPreview, terminal::progress};
 use crate::{
     catalog::{Catalog, Listed},
     cli::failure::Failure,
     kubernetes::is_dns_label,
     object_key::ObjectKey,
+    reconcile::{ExportedNames, RemovalLimit},
     status::Change,
     to_k8s,
-    to_k8s::{DryRun, Informers, Plan, ServiceOwner, starts_with_digit},
+    to_k8s::{DryRun, ImportInformer, Plan, Planner, ServiceOwner, starts_with_digit},
 };
 
 /// What `plan` knows about imports.
 pub struct ImportPreview<'a> {
     pub config: &'a to_k8s::Config,
     pub list: Listed,
-    pub informers: Informers,
+    pub informer: ImportInformer,
+    exports: Option<&'a dyn ExportedNames>,
     catalog: &'a Catalog,
     needs_leading_letter: bool,
     /// Names that the planned exports are going to take out of the list.
     vanishing: Vec<CompactString>,
-    held: Held<ObjectKey>,
+    limit: Option<RemovalLimit>,
 }
 
 impl<'a> ImportPreview<'a> {
-    pub async fn read(context: &'a Context, config: &'a to_k8s::Config) -> Result<Self, Failure> {
+    pub async fn read(
+        context: &'a Context,
+        config: &'a to_k8s::Config,
+        exports: Option<&'a ExportPreview<'_>>,
+    ) -> Result<Self, Failure> {
         progress("Reading the imports");
         let (catalog, rules) = (&context.catalog, &config.rules);
         catalog.list.load().await?;
         let list = catalog.list.get().map(|list| list.clone()).unwrap_or_default();
-        let informers = context.imports(rules).await?;
+        let informer = context.imports(rules).await?;
         let needs_leading_letter = list.names.keys().any(|name| starts_with_digit(&rules.service_for(name)))
             && to_k8s::Writer(context.kubernetes().await?).needs_leading_letter(&rules.namespace).await;
-        let held = match context.settings.removal_limit {
-            Some(limit) => Held::new(DryRun::new(config, &informers, &list, catalog).compare().await?, limit),
-            None => Held::default(),
-        };
-        Ok(Self { config, list, informers, catalog, needs_leading_letter, vanishing: Vec::new(), held })
+        let (exports, limit) = (exports.map(|on| &on.tracker as _), context.settings.removal_limit);
+        Ok(Self { config, list, informer, exports, catalog, needs_leading_letter, vanishing: Vec::new(), limit })
     }
 
     /// Removing a name's last export either frees it for an import, or takes away the name and its import with it.
@@ -60,21 +63,22 @@ impl<'a> ImportPreview<'a> {
     }
 
     pub fn dry_run(&self) -> DryRun<'_> {
-        let mut run = DryRun::new(self.config, &self.informers, &self.list, self.catalog);
+        let mut run = DryRun::new(
+            Planner::new(&self.config.rules, &self.informer, self.exports),
+            &self.list,
+            self.catalog,
+            self.config.interval,
+        );
         run.planner.refusals.needs_leading_letter = self.needs_leading_letter;
         run.vanishing = &self.vanishing;
         run
     }
 
     pub fn service_owner(&self, service: &ObjectKey) -> Option<ServiceOwner> {
-        self.informers.stores(&service.namespace).services.objects().get(service).cloned()
+        self.informer.stores.lock().services.objects().get(service).cloned()
     }
 
     pub async fn plan(&self, services: BTreeSet<ObjectKey>) -> Result<BTreeMap<ObjectKey, Plan>, Failure> {
-        let mut plans = self.dry_run().plan(services).await?;
-        for (service, plan) in &mut plans {
-            self.held.apply(service, &mut plan.steps, &mut plan.conditions);
-        }
-        Ok(plans)
+        Ok(self.dry_run().plan(services, self.limit).await?)
     }
 }

@@ -4,7 +4,6 @@ mod context;
 mod doctor;
 mod explain;
 mod export_preview;
-mod held;
 mod import_preview;
 mod plan;
 mod plan_report;

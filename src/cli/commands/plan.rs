@@ -11,11 +11,9 @@ use super::{
 use crate::{
     backoff::Retry,
     cli::failure::Failure,
-    status::{Diagnosis, Subject},
+    status::{Action, Diagnosis, Subject},
     to_consul,
-    to_consul::{
-        Inputs, PortMemory, claim, find_old_agents, find_stranded, node_conditions, remark_shards, surplus_shards,
-    },
+    to_consul::{PortMemory, claim, find_old_agents, find_stranded, node_conditions, remark_shards, surplus_shards},
     to_k8s,
 };
 
@@ -44,7 +42,7 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
         exports = Some(ExportPreview::read(context, config).await?);
     }
     if let Some(config) = &context.settings.imports {
-        imports = Some(ImportPreview::read(context, config).await?);
+        imports = Some(ImportPreview::read(context, config, exports.as_ref()).await?);
     }
     progress("Comparing");
     if let Some(subject) = subject {
@@ -53,8 +51,8 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     let mut report = Report { problems: context.status.conditions.list(), ..Report::default() };
     report.problems.retain(|problem| problem.subject != Subject::ConsulGrpc);
     if let Some(exports) = &exports {
-        let (config, owner) = (&exports.config, exports.owner.id.as_deref());
-        report.problems.extend(to_consul::lint(config, &exports.informer.cluster.lock()));
+        let (config, owner) = (exports.config(), exports.owner.id.as_deref());
+        report.problems.extend(to_consul::lint(config, &exports.tracker.lock().cluster));
         report.problems.extend(find_stranded(&context.catalog, &config.rules, owner).await?);
         report.problems.extend(find_old_agents(&context.catalog, &config.rules).await.ok().flatten());
         plan_exports(exports, imports.as_mut(), &mut report).await?;
@@ -74,7 +72,7 @@ async fn plan_exports(
     mut imports: Option<&mut ImportPreview<'_>>,
     report: &mut Report,
 ) -> Result<(), Failure> {
-    let rules = &exports.config.rules;
+    let rules = &exports.config().rules;
     report.problems.extend(exports.owner.condition.clone());
     let verdict = claim(&exports.nodes.store(), rules, exports.owner.id.as_deref());
     match verdict {
@@ -84,20 +82,23 @@ async fn plan_exports(
             return Ok(());
         }
     }
-    report.problems.extend(exports.conditions.iter().cloned());
+    report.problems.extend(exports.naming_conditions());
     let mut ports = PortMemory::default();
     for name in exports.names() {
         let (changes, plan) = exports.simulate(&name);
-        ports.observe(&name, plan.pod_port);
-        if let Some(imports) = imports.as_deref_mut().filter(|_| plan.wanted.is_empty() && !changes.is_empty()) {
+        ports.observe(&name, plan.found.pod_port);
+        if let Some(imports) = imports
+            .as_deref_mut()
+            .filter(|_| plan.wanted.is_empty() && changes.iter().any(|change| change.action == Action::Remove))
+        {
             imports.foresee(&name.name, &changes).await?;
         }
         report.changes.extend(changes);
-        report.problems.extend(plan.conditions);
+        report.problems.extend(plan.found.conditions);
     }
     let can_tell_vacancy = exports.nodes.can_tell_vacancy().await?;
-    let (cluster, nodes) = (exports.informer.cluster.lock(), exports.nodes.store());
-    let record = ports.step(Inputs { cluster: &cluster, index: &exports.index, nodes: &nodes, rules });
+    let (tracked, nodes) = (exports.tracker.lock(), exports.nodes.store());
+    let record = ports.step(tracked.inputs(&nodes));
     let surplus = if can_tell_vacancy { surplus_shards(&nodes, rules) } else { Vec::new() };
     let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus);
     report.changes.extend(tidying.map(|step| step.change));

@@ -90,7 +90,7 @@ pub fn one_line(error: &clap::Error, from_variable: impl Fn(&str) -> Option<&'st
         },
         ErrorKind::InvalidSubcommand => {
             format!(
-                "there is no command `{}`; use sync-catalog, plan, doctor, purge or completions",
+                "there is no command `{}`; use sync-catalog, plan, doctor, purge, watchdog or completions",
                 context(ContextKind::InvalidSubcommand)
             )
         }

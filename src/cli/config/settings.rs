@@ -10,8 +10,10 @@ use crate::{
     catalog::NodeName,
     consul, daemon,
     daemon::{SyncConfig, admin},
+    failover::{PREFIX, key_of, prefix_of},
     kubernetes::{LeaseConfig, NamespaceFilter, OwnerSetting, Selection},
     reconcile::RemovalLimit,
+    rights::{Features, HeartbeatKeys},
     servers,
     servers::{
         CredentialsConfig, LoginConfig, TlsConfig,
@@ -92,6 +94,20 @@ impl Settings {
             given_tag,
             lease,
         })
+    }
+
+    pub fn features(&self) -> Features {
+        let (node, tag) = (&self.catalog.node.0, &self.catalog.tag);
+        Features {
+            exports: self.exports.as_ref().map(to_consul::Config::features),
+            imports: self.imports.as_ref().map(|imports| imports.rules.features()),
+            heartbeat: self.heartbeat.map(|_| HeartbeatKeys {
+                all: PREFIX,
+                of_node: prefix_of(node),
+                own: key_of(node, tag),
+            }),
+            lease: self.elect.then(|| self.lease.clone()),
+        }
     }
 
     pub fn into_daemon(self) -> daemon::Config {
@@ -182,6 +198,7 @@ fn export_settings(
     general: &flags::General,
 ) -> to_consul::Config {
     let allow = flags.k8s_source_namespace.map_or(flags.allow_k8s_namespace, |only| vec![only]);
+    let source_namespaces = NamespaceFilter { allow: set(allow), deny: set(flags.deny_k8s_namespace) };
     let into = |name: Option<String>| NamespaceMapping::Into(CompactString::from(name.unwrap_or_default()).into());
     let namespaces = match (enterprise.enable_namespaces, enterprise.enable_k8s_namespace_mirroring) {
         (true, true) => {
@@ -200,6 +217,7 @@ fn export_settings(
             prefix: flags.consul_service_prefix.unwrap_or_default(),
             consul_domain,
             names: to_consul::NameFilter { allow: flags.export_allow, deny: flags.export_deny },
+            source_namespaces: source_namespaces.clone(),
             namespace_suffix: flags.add_k8s_namespace_suffix,
             namespaces,
             sync_by_default: flags.k8s_default_sync,
@@ -213,7 +231,7 @@ fn export_settings(
             import_namespaces: None,
         },
         selection: Selection {
-            namespaces: NamespaceFilter { allow: set(allow), deny: set(flags.deny_k8s_namespace) },
+            namespaces: source_namespaces,
             labels: flags.k8s_service_selector.unwrap_or_default(),
             ingresses: flags.enable_ingress,
             gateway_api: flags.enable_gateway_api,

@@ -9,8 +9,6 @@ use crate::object_key::ObjectKey;
 pub enum Dependency {
     Service(ObjectKey),
     SlicesOf(ObjectKey),
-    /// The pod at this address, announced in place of `SlicesOf` for a Service with several slices.
-    PodOf(ObjectKey, CompactString),
     IngressesOf(ObjectKey),
     Node(CompactString),
     RoutesOf(ObjectKey),
@@ -25,11 +23,7 @@ pub enum Dependency {
 impl Dependency {
     pub fn service(&self) -> Option<&ObjectKey> {
         match self {
-            Self::Service(key)
-            | Self::SlicesOf(key)
-            | Self::IngressesOf(key)
-            | Self::RoutesOf(key)
-            | Self::PodOf(key, _) => Some(key),
+            Self::Service(key) | Self::SlicesOf(key) | Self::IngressesOf(key) | Self::RoutesOf(key) => Some(key),
             Self::Node(_)
             | Self::Gateway(_)
             | Self::ListenerSet(_)

@@ -21,7 +21,7 @@ use crate::{
     backoff::Backoff,
     kubernetes::{
         client,
-        informer::{Changed, IfForbidden, Reflector, Shared, Sink, Store, Update},
+        informer::{Changed, IfForbidden, Informer, Sink, Store, Update},
         resources,
     },
     object_key::ObjectKey,
@@ -31,7 +31,7 @@ const CONCURRENT_GETS: usize = 8;
 /// Every full comparison asks again for the Nodes that are in use. One that misses this many is dropped.
 const UNUSED_REFRESHES: u32 = 10;
 
-type SharedCluster = Shared<Cluster, Dependency>;
+type SharedCluster = Informer<Cluster, Dependency>;
 
 /// Part of the `ClusterInformer`. The controller tells it which Nodes its plans depend on.
 #[derive(Default)]
@@ -50,15 +50,21 @@ impl NodeInformer {
         }
     }
 
-    pub async fn run(&self, reflector: &Reflector, shared: &SharedCluster, refresh: Duration) {
+    pub async fn run(&self, shared: &SharedCluster, refresh: Duration) {
         self.newly_wanted.notified().await;
+        let reflector = &shared.reflector;
         let sink = Sink {
             admits: &|_| true,
             convert: &resources::node,
             deliver: &|_, update| {
                 self.take_unused(refresh);
                 let lost = matches!(update, Update::Lost(_)).then_some(Changed::All);
-                shared.update(|cluster| apply(cluster, update).into_iter().chain(lost).collect());
+                shared.update(|cluster| {
+                    if cluster.nodes.lacking(&None, &update).any(|(key, _)| cluster.has_pods_on(&key.name)) {
+                        shared.doubt_services(cluster);
+                    }
+                    apply(cluster, update).into_iter().chain(lost).collect()
+                });
             },
         };
         reflector.follow(&None, IfForbidden::GiveUp, &sink).await;
@@ -119,6 +125,9 @@ async fn fetch(api: &Api<Node>, shared: &SharedCluster, name: CompactString) -> 
     shared.update(|cluster| match outcome {
         Ok(Some(node)) => apply(cluster, Update::Put(key, resources::node(Ok(node)))),
         Ok(None) => {
+            if cluster.nodes.objects().contains_key(&key) && cluster.has_pods_on(&name) {
+                shared.doubt_services(cluster);
+            }
             let mut changed = apply(cluster, Update::Delete(key));
             changed.extend(cluster.absent_nodes.insert(name.clone()).then_some(Changed::Key(Dependency::Node(name))));
             changed

@@ -8,13 +8,13 @@ use super::dependency::Dependency;
 use crate::{
     kubernetes::{
         gateway_api::GatewayStores,
-        informer::{Changed, Scope, Store, SyncState, Update},
-        resources::{Ingress, Node, NodeAddresses, Service, Slice},
+        informer::{Changed, Informer, Scope, Store, SyncState, Update},
+        resources::{Ingress, Node, NodeAddresses, Pod, Service, Slice},
     },
     object_key::ObjectKey,
 };
 
-/// One store for each watched kind. The `ClusterInformer` owns it, and plans read it through a `View`.
+/// One store for each watched kind. Plans read it through a `View`.
 #[derive(Default)]
 pub struct Cluster {
     pub services: Store<Service>,
@@ -28,6 +28,8 @@ pub struct Cluster {
     pub nodes: Store<Node>,
     /// Where Nodes may only be fetched one by one: those that turned out not to exist.
     pub absent_nodes: BTreeSet<CompactString>,
+    /// Namespaces that the flags leave out, and that are watched because names that are held came from there.
+    pub also_watched: BTreeSet<CompactString>,
 }
 
 pub enum NodeLookup<'a> {
@@ -72,8 +74,16 @@ impl Cluster {
             && self.ingresses.iter().all(|ingresses| ingresses.state(namespace).has_listed())
     }
 
-    pub fn has_several_slices(&self, service: &ObjectKey) -> bool {
-        self.slices.of_service(service).nth(1).is_some()
+    /// Whether a first list of the namespace is still on its way.
+    pub fn is_listing(&self, namespace: &str) -> bool {
+        let ingresses = self.ingresses.as_ref().map(|ingresses| ingresses.state(namespace));
+        [Some(self.services.state(namespace)), Some(self.slices.state(namespace)), ingresses]
+            .contains(&Some(&SyncState::Listing))
+    }
+
+    /// Those of the slices that can be decoded.
+    pub fn pods_of<'a>(&'a self, service: &ObjectKey) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.slices.of_service(service).flat_map(|(_, slice)| slice.pods.as_deref().unwrap_or_default())
     }
 
     /// Sorted by key.
@@ -115,17 +125,24 @@ impl Cluster {
         changed
     }
 
+    pub(super) fn has_service_of(&self, key: &ObjectKey, slice: &Slice) -> bool {
+        let service = slice.service.as_deref().map(|service| ObjectKey::new(&key.namespace, service));
+        service.is_some_and(|service| self.services.objects().contains_key(&service))
+    }
+
+    pub(super) fn has_pods_on(&self, node: &str) -> bool {
+        let mut pods = self.slices.objects().values().flat_map(|slice| slice.pods.as_deref().unwrap_or_default());
+        pods.any(|pod| pod.node() == Some(node))
+    }
+
     pub fn apply_to_slices(&mut self, scope: &Scope, update: Update<Slice>) -> Vec<Changed<Dependency>> {
-        let (pods, addresses) = match &update {
-            Update::Put(key, slice) => (self.changed_pods(key, Some(slice)), self.changed_ports(key, Some(slice))),
-            Update::Delete(key) => (self.changed_pods(key, None), self.changed_ports(key, None)),
-            _ => (None, Vec::new()),
+        let addresses = match &update {
+            Update::Put(key, slice) => self.changed_ports(key, Some(slice)),
+            Update::Delete(key) => self.changed_ports(key, None),
+            _ => Vec::new(),
         };
-        let changed = self.slices.apply(scope, update);
-        let mut changed =
-            pods.unwrap_or_else(|| changed.into_iter().map(|changed| changed.map(Dependency::SlicesOf)).collect());
-        changed.extend(addresses);
-        changed
+        let changed = self.slices.apply(scope, update).into_iter();
+        changed.map(|changed| changed.map(Dependency::SlicesOf)).chain(addresses).collect()
     }
 
     /// The addresses of the slice's Service, if its ports change.
@@ -139,13 +156,6 @@ impl Cluster {
         entries.map(|entry| at_address(&entry)).collect()
     }
 
-    fn changed_pods(&self, key: &ObjectKey, new: Option<&Slice>) -> Option<Vec<Changed<Dependency>>> {
-        let old = self.slices.objects().get(key);
-        let service = ObjectKey::new(&key.namespace, new.or(old)?.service.as_deref()?);
-        let pods = self.has_several_slices(&service).then(|| Slice::changed_pods([old, new]))??;
-        Some(pods.into_iter().map(|address| Changed::Key(Dependency::PodOf(service.clone(), address))).collect())
-    }
-
     pub fn node(&self, name: &str) -> NodeLookup<'_> {
         match (self.nodes.objects().get(&ObjectKey::new("", name)), self.nodes.state("")) {
             (Some(Ok(addresses)), _) => NodeLookup::Found(addresses),
@@ -154,6 +164,17 @@ impl Cluster {
             (None, SyncState::Synced) => NodeLookup::Gone,
             (None, SyncState::Listing) if self.absent_nodes.contains(name) => NodeLookup::Gone,
             (None, SyncState::Listing) => NodeLookup::Pending,
+        }
+    }
+}
+
+impl Informer<Cluster, Dependency> {
+    /// For when slices or Nodes in use have vanished unseen. After a restore of etcd their Services are gone too, and
+    /// must not pass for Services without pods, which no limit holds. So those are listed again first.
+    pub(super) fn doubt_services(&self, cluster: &mut Cluster) {
+        if cluster.services.states().any(SyncState::has_listed) {
+            cluster.services.invalidate();
+            self.reflector.relist.send_replace(());
         }
     }
 }

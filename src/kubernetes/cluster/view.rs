@@ -1,8 +1,6 @@
 //! Reads the cluster, and notes what was read.
 
-use std::{cell::RefCell, collections::BTreeSet};
-
-use compact_str::CompactString;
+use std::cell::RefCell;
 
 use super::{
     dependency::Dependency,
@@ -12,7 +10,7 @@ use crate::{
     kubernetes::{
         gateway_api::GatewayStores,
         informer::SyncState,
-        resources::{Ingress, Pod, Service, Slice},
+        resources::{Ingress, Service, Slice},
     },
     object_key::ObjectKey,
 };
@@ -20,22 +18,12 @@ use crate::{
 /// How a plan looks at the `Cluster`. It records each dependency as it is read, so none can be forgotten.
 pub struct View<'a> {
     cluster: &'a Cluster,
-    only_pods: Option<&'a BTreeSet<CompactString>>,
     read: RefCell<Vec<Dependency>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, only_pods: None, read: RefCell::default() }
-    }
-
-    /// For a plan that is only about the pods at these addresses.
-    pub fn with_only(self, only_pods: Option<&'a BTreeSet<CompactString>>) -> Self {
-        Self { only_pods, ..self }
-    }
-
-    pub fn shows(&self, pod: &Pod) -> bool {
-        self.only_pods.is_none_or(|addresses| addresses.contains(&pod.address))
+        Self { cluster, read: RefCell::default() }
     }
 
     pub fn service(&self, key: &ObjectKey) -> Option<&'a Service> {

@@ -1,8 +1,9 @@
 //! Runs the watches that exports need.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, mem, time::Duration};
 
-use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+use compact_str::CompactString;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
@@ -10,18 +11,17 @@ use super::{dependency::Dependency, nodes::NodeInformer, selection::Selection, s
 use crate::{
     kubernetes::{
         client, gateway_api,
-        informer::{Changed, Collection, Reflector, Shared, Sink, Store},
+        informer::{Changed, Collection, Informer, Reach, Reflector, Sink, Store, SyncState},
         resources::{Decoded, Ingress, Service, Slice},
     },
     object_key::ObjectKey,
     status::{Condition, Diagnosis, Reason, Subject},
 };
 
-/// Keeps a `Cluster` current, on a standby too. The replica owns it; the export controller reads it and subscribes.
+/// The informer of exports, with the kinds that it follows.
 pub struct ClusterInformer {
-    pub cluster: Shared<Cluster, Dependency>,
+    pub cluster: Informer<Cluster, Dependency>,
     pub nodes: NodeInformer,
-    reflector: Reflector,
     selection: Selection,
 }
 
@@ -32,7 +32,7 @@ impl ClusterInformer {
             gateway_api: selection.gateway_api.then(Box::default),
             ..Cluster::default()
         };
-        Self { cluster: Shared::new(cluster), nodes: NodeInformer::default(), reflector, selection }
+        Self { cluster: Informer::new(reflector, cluster), nodes: NodeInformer::default(), selection }
     }
 
     /// To go with a relist: until it is done, nothing counts as synced.
@@ -45,26 +45,46 @@ impl ClusterInformer {
         cluster.nodes.invalidate();
     }
 
-    /// A watch stays open and quiet when its API server or etcd freezes, so this asks.
-    pub async fn is_in_view(&self, limit: Duration) -> bool {
+    /// Also follows these namespaces, which the flags leave out, where the watches span the cluster anyway.
+    pub fn also_watch(&self, mut namespaces: BTreeSet<CompactString>) {
+        namespaces.retain(|namespace| !self.selection.namespaces.admits(namespace));
+        let needs_list = {
+            let cluster = &mut *self.cluster.lock();
+            if !cluster.services.is_cluster_wide() || !cluster.slices.is_cluster_wide() {
+                return;
+            }
+            let earlier = mem::replace(&mut cluster.also_watched, namespaces);
+            !cluster.also_watched.is_subset(&earlier)
+        };
+        if needs_list {
+            self.invalidate();
+            self.cluster.reflector.relist.send_replace(());
+        }
+    }
+
+    /// Whether the pods' readiness reaches us. A watch stays open and quiet when etcd freezes, so this asks.
+    pub async fn sees_health(&self, limit: Duration) -> bool {
         let scope = {
-            let cluster = self.cluster.lock();
-            if !cluster.is_settled() {
+            let Cluster { services, slices, .. } = &*self.cluster.lock();
+            let knows_services = services.is_settled() || services.states().any(SyncState::has_listed);
+            if !slices.is_settled() || !knows_services {
                 return false;
             }
-            cluster.services.synced_scope().cloned()
+            slices.synced_scope().cloned()
         };
         let Some(scope) = scope else { return true };
-        let services = Collection::new::<core::Service>(&self.reflector.client, &scope, None);
-        let answer = client::within(limit, services.current_version()).await;
+        let slices = Collection::new::<EndpointSlice>(&self.cluster.reflector.client, &scope, None);
+        let answer = client::within(limit, slices.current_version()).await;
         answer.map_or_else(|error| client::is_throttled(&error), |_| true)
     }
 
     /// Never ends.
     pub async fn run(&self, node_refresh: Duration) {
-        let admits = &|namespace: &str| self.selection.namespaces.admits(namespace);
-        let listed = self.selection.namespaces.listed();
-        let flawed_ingresses = Mutex::new(self.reflector.status.conditions.reporter());
+        let (reflector, filter) = (&self.cluster.reflector, &self.selection.namespaces);
+        let admits =
+            &|namespace: &str| filter.admits(namespace) || self.cluster.lock().also_watched.contains(namespace);
+        let reach = filter.listed().map_or(Reach::Cluster, |others| Reach::ClusterOr { essential: None, others });
+        let flawed_ingresses = Mutex::new(reflector.status.conditions.reporter());
         let services = Sink {
             admits,
             convert: &|service| Service::new(service, &self.selection.labels),
@@ -73,7 +93,14 @@ impl ClusterInformer {
         let slices = Sink {
             admits,
             convert: &|slice| self.convert_slice(slice),
-            deliver: &|scope, update| self.cluster.update(|cluster| cluster.apply_to_slices(scope, update)),
+            deliver: &|scope, update| {
+                self.cluster.update(|cluster| {
+                    if cluster.slices.lacking(scope, &update).any(|(key, slice)| cluster.has_service_of(key, slice)) {
+                        self.cluster.doubt_services(cluster);
+                    }
+                    cluster.apply_to_slices(scope, update)
+                });
+            },
         };
         let ingresses = Sink {
             admits,
@@ -88,19 +115,19 @@ impl ClusterInformer {
             },
         };
         tokio::join!(
-            self.reflector.follow_widest(listed.as_deref(), &services),
-            self.reflector.follow_widest(listed.as_deref(), &slices),
+            reflector.follow_in(reach.clone(), &services),
+            reflector.follow_in(reach.clone(), &slices),
             async {
                 if self.selection.ingresses {
-                    self.reflector.follow_widest(listed.as_deref(), &ingresses).await;
+                    reflector.follow_in(reach.clone(), &ingresses).await;
                 }
             },
             Box::pin(self.follow_gateway_api()),
-            self.nodes.run(&self.reflector, &self.cluster, node_refresh),
+            self.nodes.run(&self.cluster, node_refresh),
         );
     }
 
-    /// One that is as it was shares its pods with the store, or a relist would hold every pod twice.
+    /// A slice that is unchanged shares its pods with the store, or a relist would hold every pod twice.
     fn convert_slice(&self, decoded: Decoded<EndpointSlice>) -> Slice {
         let key =
             decoded.as_ref().ok().map(|one| ObjectKey::new(&one.namespace().unwrap_or_default(), &one.name_any()));
@@ -113,7 +140,7 @@ impl ClusterInformer {
         if self.selection.gateway_api {
             let apply: gateway_api::Apply =
                 &|edit| self.cluster.update(|cluster| cluster.gateway_api.as_deref_mut().map(edit).unwrap_or_default());
-            gateway_api::follow(&self.reflector, apply).await;
+            gateway_api::follow(&self.cluster.reflector, apply).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Lets a leader that is cut off from Consul, or whose own flags stop it, hand over to a standby that is ready.
+//! Lets a leader that is unfit hand over to a standby that is ready.
 //!
 //! The leader puts an empty annotation on the Lease, a standby fills in its name, and the leader releases the Lease. With
 //! no such standby the leader keeps it, and keeps all that its controllers remember.
@@ -10,23 +10,24 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use tokio::time::{Instant, timeout};
 
-use crate::status::{Readiness, Reason};
+use crate::status::Readiness;
 
 const SUCCESSOR: &str = "catalog-sync/successor";
 /// After an outage that hit all, the leader is back within this time of a standby.
 const READY_FOR: Duration = Duration::from_secs(5);
 const CONFIRM_LIMIT: Duration = Duration::from_secs(2);
 
-/// This replica's way to Consul.
-pub trait Link: Send + Sync {
-    fn is_cut_off(&self) -> bool;
-    /// Asks, since a standby may be later than the leader to notice an outage.
-    fn works(&self) -> BoxFuture<'_, bool>;
+/// Whether this replica can do the leader's work.
+pub trait Fitness: Send + Sync {
+    /// What keeps it from that, for the log.
+    fn obstacle(&self) -> Option<&'static str>;
+    /// Asks, since a standby may be later than the leader to notice an outage that hits both.
+    fn confirm(&self) -> BoxFuture<'_, bool>;
 }
 
-/// The `Election` owns it.
+/// This replica's side of a handover, as the leader or as a standby.
 pub struct Handover {
-    link: Box<dyn Link>,
+    fitness: Box<dyn Fitness>,
     readiness: Readiness,
     /// How long the leader has to be unfit before it asks for a successor.
     patience: Duration,
@@ -35,16 +36,14 @@ pub struct Handover {
 }
 
 impl Handover {
-    pub fn new(link: Box<dyn Link>, readiness: Readiness, patience: Duration) -> Self {
-        Self { link, readiness, patience, unfit_since: None, last_unready: Instant::now() }
+    pub fn new(fitness: Box<dyn Fitness>, readiness: Readiness, patience: Duration) -> Self {
+        Self { fitness, readiness, patience, unfit_since: None, last_unready: Instant::now() }
     }
 
     /// To be called in every round.
     pub fn observe(&mut self) {
         let now = Instant::now();
-        let is_mistaken =
-            [Reason::Held, Reason::Claimed].into_iter().any(|reason| self.readiness.is_blocked_by(reason));
-        self.unfit_since = (is_mistaken || self.link.is_cut_off()).then(|| self.unfit_since.unwrap_or(now));
+        self.unfit_since = self.fitness.obstacle().map(|_| self.unfit_since.unwrap_or(now));
         if !self.readiness.is_ready() {
             self.last_unready = now;
         }
@@ -52,7 +51,7 @@ impl Handover {
 
     /// For the log.
     pub fn cause(&self) -> &'static str {
-        if self.link.is_cut_off() { "cut off from Consul" } else { "stopped by held removals or another's claim" }
+        self.fitness.obstacle().unwrap_or("unfit to lead")
     }
 
     fn wants_successor(&self) -> bool {
@@ -78,7 +77,7 @@ impl Handover {
         let is_wanted = lease.annotations().get(SUCCESSOR).is_some_and(String::is_empty);
         if !is_wanted
             || self.last_unready.elapsed() < READY_FOR
-            || timeout(CONFIRM_LIMIT, self.link.works()).await != Ok(true)
+            || timeout(CONFIRM_LIMIT, self.fitness.confirm()).await != Ok(true)
         {
             return None;
         }

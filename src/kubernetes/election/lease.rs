@@ -2,7 +2,7 @@
 //!
 //! It is our own because kube has no election, and kube-lease-manager goes on leading through API errors.
 
-use std::{mem, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::StatusCode;
@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    handover::{Handover, Link},
+    handover::{Fitness, Handover},
     leadership::{Leadership, Role},
 };
 use crate::{
@@ -36,10 +36,8 @@ use crate::{
 const RENEW_AFTER: f64 = 0.2;
 const STOP_AFTER: f64 = 2.0 / 3.0;
 const TAKE_AFTER: f64 = 0.9;
-/// Another such part: the second renewal in a row without Consul.
+/// The fraction of the Lease's duration that a leader may be unfit before it asks for a successor.
 const ASK_FOR_SUCCESSOR_AFTER: f64 = 0.15;
-/// They take a few seconds, in which a `RoleBinding` that was applied with the pod has arrived.
-const DENIALS_BEFORE_WRITING_ALONE: u32 = 7;
 /// A standby that is ready takes a Lease that was released within this time.
 const HANDOVER: Duration = Duration::from_millis(500);
 
@@ -62,7 +60,6 @@ struct Observed {
 /// This replica's candidacy. It runs as a task of its own, and publishes the result as `Leadership`.
 pub struct Election {
     config: LeaseConfig,
-    client: Client,
     blocker: Blocker,
     readiness: Readiness,
     api: Api<Lease>,
@@ -86,20 +83,28 @@ impl Election {
         let host =
             ["POD_NAME", "HOSTNAME"].iter().find_map(|name| std::env::var(name).ok().filter(|host| !host.is_empty()));
         let identity = format!("{}_{:08x}", host.as_deref().unwrap_or("catalog-sync"), fastrand::u32(..));
-        let api = Api::namespaced(client.clone(), &config.namespace);
+        let api = Api::namespaced(client, &config.namespace);
         let (role, leadership) = watch::channel(Role::Undecided);
-        let (blocker, readiness, (terms, held, observed, vacant, handover)) =
-            (status.blocker(), status.readiness.clone(), Default::default());
-        (
-            Self { config, client, blocker, readiness, api, identity, role, terms, held, observed, vacant, handover },
-            Leadership(leadership),
-        )
+        let election = Self {
+            config,
+            blocker: status.blocker(),
+            readiness: status.readiness.clone(),
+            api,
+            identity,
+            role,
+            terms: 0,
+            held: None,
+            observed: None,
+            vacant: None,
+            handover: None,
+        };
+        (election, Leadership(leadership))
     }
 
-    /// Makes it hand over when it is cut off, or its own flags stop it.
-    pub fn with_link(mut self, link: impl Link + 'static) -> Self {
+    /// Makes it hand over to a ready standby when it is unfit to lead.
+    pub fn with_handover(mut self, fitness: impl Fitness + 'static) -> Self {
         let patience = self.config.duration.mul_f64(ASK_FOR_SUCCESSOR_AFTER);
-        self.handover = Some(Handover::new(Box::new(link), self.readiness.clone(), patience));
+        self.handover = Some(Handover::new(Box::new(fitness), self.readiness.clone(), patience));
         self
     }
 
@@ -140,35 +145,17 @@ impl Election {
                 }
                 Err(error) => error,
             };
-            let (why, status, pause) = (
-                client::diagnose(&error),
-                client::status(&error),
-                client::pause_after(&error, &mut backoff).min(longest),
-            );
-            if self.lacks_rights(&error, &backoff).await {
-                let why = why.with_advice("Syncing without an election, so run one replica, or grant rights on leases");
-                self.blocker.tolerate(Condition::new(subject.clone(), Reason::Degraded, why));
-                self.role.send_if_modified(|role| mem::replace(role, Role::Sole) != Role::Sole);
-            } else if backoff.is_persistent()
-                && status != Some(StatusCode::CONFLICT)
-                && *self.role.borrow() != Role::Sole
-            {
+            let (mut why, status) = (client::diagnose(&error), client::status(&error));
+            let pause = client::pause_after(&error, &mut backoff).min(longest);
+            if status == Some(StatusCode::FORBIDDEN) {
+                why =
+                    why.with_advice("Nothing is written without it, so grant rights on leases, or drop -leader-elect");
+            }
+            if backoff.is_persistent() && status != Some(StatusCode::CONFLICT) {
                 self.blocker.fail(Condition::new(subject.clone(), Reason::Unavailable, why));
             }
             sleep(pause).await;
         }
-    }
-
-    /// Whether to write without the Lease, until it can be had. That is for a replica that was never given the rights.
-    async fn lacks_rights(&self, error: &kube::Error, backoff: &Backoff) -> bool {
-        let causes = match error {
-            kube::Error::Api(status) => status.details.as_ref().map_or(&[][..], |details| &details.causes),
-            _ => &[],
-        };
-        *self.role.borrow() == Role::Undecided
-            && backoff.failures() >= DENIALS_BEFORE_WRITING_ALONE
-            && causes.iter().all(|cause| cause.reason != "NamespaceTerminating")
-            && client::is_denial(&self.client, client::status(error)).await
     }
 
     /// Renews, takes or observes the Lease. Returns when to do so again.
@@ -199,7 +186,7 @@ impl Election {
             None => within(limit, self.api.create(&params, &claim)).await?,
         });
         (self.observed, self.vacant) = (None, None);
-        if !self.role.borrow().is_leading() || *self.role.borrow() == Role::Sole {
+        if !self.role.borrow().is_leading() {
             self.terms += 1;
             info!("leading, as {}", self.identity);
         }

@@ -4,6 +4,6 @@ mod handover;
 mod leadership;
 mod lease;
 
-pub use handover::Link;
+pub use handover::Fitness;
 pub use leadership::{Leadership, Role};
 pub use lease::{Election, LeaseConfig};

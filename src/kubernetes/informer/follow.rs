@@ -181,16 +181,18 @@ impl<'a, K: DeserializeOwned, T> Follower<'a, K, T> {
         loop {
             let due = self.progress.lock().next_list;
             sleep_until(due).await;
-            let (started, watched) = (Instant::now(), self.progress.lock().version.clone().unwrap_or_default());
+            let watched = self.progress.lock().version.clone().unwrap_or_default();
             self.progress.lock().newer_than_list = Some(BTreeSet::new());
             let (mut listing, mut backoff) = (Listing::default(), Backoff::slow());
-            let (objects, version) = loop {
+            let ((objects, version), started) = loop {
+                // Only the try that works shows what a list costs.
+                let started = Instant::now();
                 let list = async {
                     let list = listing.finish(&self.collection, self.sink, &mut backoff).await?;
                     self.check_identity().await.map(|()| list)
                 };
                 match list.await {
-                    Ok(list) => break list,
+                    Ok(list) => break (list, started),
                     // The watch reports an outage.
                     Err(error) => sleep(client::pause_after(&error, &mut backoff)).await,
                 }

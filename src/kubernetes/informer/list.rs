@@ -9,7 +9,6 @@ use kube::{
     core::{ApiResource, DynamicObject, Request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::sleep;
 
 use super::{
     json_reader::JsonReader,
@@ -139,20 +138,6 @@ impl<T> Listing<T> {
                 return Ok((std::mem::take(&mut self.objects), meta.resource_version));
             }
             backoff.reset();
-        }
-    }
-}
-
-/// One look, for a command. It waits out throttling, and fails on anything else.
-pub async fn list_once<K: DeserializeOwned, T>(
-    collection: &Collection,
-    sink: &Sink<'_, K, T>,
-) -> kube::Result<BTreeMap<ObjectKey, T>> {
-    let (mut listing, mut backoff) = (Listing::default(), Backoff::fast());
-    loop {
-        match listing.finish(collection, sink, &mut backoff).await {
-            Err(error) if client::is_throttled(&error) => sleep(client::pause_after(&error, &mut backoff)).await,
-            outcome => return outcome.map(|(objects, _)| objects),
         }
     }
 }

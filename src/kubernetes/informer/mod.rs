@@ -2,7 +2,6 @@
 
 mod custom_kind;
 mod follow;
-mod informer;
 mod json_reader;
 mod list;
 mod reflector;
@@ -12,9 +11,8 @@ mod store;
 mod watch;
 
 pub use custom_kind::{CustomKind, follow_custom};
-pub use informer::{Informer, Namespaces};
 pub use list::Collection;
-pub use reflector::{IfForbidden, Reflector};
-pub use shared::Shared;
+pub use reflector::{IfForbidden, Reach, Reflector};
+pub use shared::Informer;
 pub use sink::Sink;
 pub use store::{Changed, Concerns, Scope, Store, Stored, SyncState, Update};

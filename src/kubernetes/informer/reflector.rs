@@ -1,11 +1,12 @@
 //! Follows one kind of object for ever: in which scope, and what a failure means.
 
-use std::time::Duration;
+use std::{future::pending, sync::Arc, time::Duration};
 
 use compact_str::CompactString;
 use futures::future::join_all;
 use http::StatusCode;
 use kube::{Client, Resource};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time::sleep};
 
@@ -16,12 +17,12 @@ use super::{
     store::{Scope, Update},
 };
 use crate::{
-    backoff::Backoff,
+    backoff::{Backoff, Retry},
     kubernetes::{client, identity::ClusterIdentity},
     status::{Condition, Reason, Status, Subject},
 };
 
-/// Everything is listed again after this many full comparisons, but at least every `LONGEST_RELIST`.
+/// Everything is listed again after this many full comparisons or `LONGEST_RELIST`, unless a list is slow.
 const COMPARISONS_PER_RELIST: u32 = 20;
 const LONGEST_RELIST: Duration = Duration::from_mins(10);
 /// Throttling is routine, and counts as an outage only when it comes this often in a row.
@@ -39,6 +40,8 @@ pub struct Reflector {
     /// Only the objects that match this selector are followed.
     pub labels: Option<&'static str>,
     relist_every: Duration,
+    /// Whether waiting may cure the last failure that a store was told of.
+    last_retry: Arc<Mutex<Retry>>,
 }
 
 /// What to do when a watch is forbidden.
@@ -53,6 +56,19 @@ pub enum IfForbidden {
     GiveUp,
 }
 
+/// Where one kind of object is watched.
+#[derive(Clone)]
+pub enum Reach {
+    Cluster,
+    Namespace(CompactString, IfForbidden),
+    /// The whole cluster, or, if that is forbidden, each of these namespaces on its own. The first says itself
+    /// what happens if it is forbidden too.
+    ClusterOr {
+        essential: Option<(CompactString, IfForbidden)>,
+        others: Vec<CompactString>,
+    },
+}
+
 impl Reflector {
     pub fn new(client: Client, status: &Status, interval: Duration) -> Self {
         let relist_every = (interval * COMPARISONS_PER_RELIST).min(LONGEST_RELIST);
@@ -63,20 +79,36 @@ impl Reflector {
             identity: None,
             labels: None,
             relist_every,
+            last_retry: Arc::new(Mutex::new(Retry::MayHelp)),
         }
     }
 
-    /// Watches the whole cluster, or, if that is forbidden and only some namespaces matter, each of those.
-    pub async fn follow_widest<K, T>(&self, enough: Option<&[CompactString]>, sink: &Sink<'_, K, T>)
+    pub(super) fn last_retry(&self) -> Retry {
+        *self.last_retry.lock()
+    }
+
+    /// Never ends.
+    pub async fn follow_in<K, T>(&self, reach: Reach, sink: &Sink<'_, K, T>)
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        self.follow(&None, if enough.is_some() { IfForbidden::GiveUp } else { IfForbidden::Block }, sink).await;
-        let namespaces = enough.unwrap_or_default();
-        (sink.deliver)(&None, Update::Narrowed(namespaces.to_vec()));
-        let scopes: Vec<Scope> = namespaces.iter().cloned().map(Some).collect();
-        let if_forbidden = if scopes.len() == 1 { IfForbidden::Block } else { IfForbidden::Report };
-        join_all(scopes.iter().map(|scope| self.follow(scope, if_forbidden, sink))).await;
+        let mut namespaces = Vec::new();
+        match reach {
+            Reach::Cluster => return self.follow(&None, IfForbidden::Block, sink).await,
+            Reach::Namespace(namespace, if_forbidden) => namespaces.push((namespace, if_forbidden)),
+            Reach::ClusterOr { essential, others } => {
+                self.follow(&None, IfForbidden::GiveUp, sink).await;
+                // One namespace of several may stay forbidden, without stopping the rest.
+                let if_forbidden = if others.len() == 1 { IfForbidden::Block } else { IfForbidden::Report };
+                namespaces.extend(essential);
+                namespaces.extend(others.into_iter().map(|namespace| (namespace, if_forbidden)));
+            }
+        }
+        (sink.deliver)(&None, Update::Narrowed(namespaces.iter().map(|(namespace, _)| namespace.clone()).collect()));
+        let scopes: Vec<_> =
+            namespaces.into_iter().map(|(namespace, if_forbidden)| (Some(namespace), if_forbidden)).collect();
+        join_all(scopes.iter().map(|(scope, if_forbidden)| self.follow(scope, *if_forbidden, sink))).await;
+        pending::<()>().await;
     }
 
     /// Ends only by giving up.
@@ -136,6 +168,7 @@ impl Reflector {
                 let why = client::diagnose(&error);
                 let why = if forbidden { why.with_fix(format!("grant list and watch on {what}")) } else { why };
                 attempts.is_lost = true;
+                *self.last_retry.lock() = status.map_or(Retry::MayHelp, Retry::after);
                 (sink.deliver)(scope, Update::Lost(why.clone()));
                 let condition = Condition::new(Subject::Kubernetes, Reason::Unavailable, why);
                 if forbidden && if_forbidden == IfForbidden::Report || if_forbidden == IfForbidden::ReportUntilGone {

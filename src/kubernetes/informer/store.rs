@@ -113,9 +113,8 @@ impl<T: Stored> Store<T> {
         &self.objects
     }
 
-    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a T> {
-        let from = self.objects.range(ObjectKey::new(namespace, "")..);
-        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| object)
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+        self.objects.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
     }
 
     /// Those that may bear on any Service of the namespace.
@@ -146,6 +145,10 @@ impl<T: Stored> Store<T> {
         self.states.values()
     }
 
+    pub fn is_cluster_wide(&self) -> bool {
+        self.states.contains_key(&None)
+    }
+
     pub fn synced_scope(&self) -> Option<&Scope> {
         self.states.iter().find(|(_, state)| state.is_synced()).map(|(scope, _)| scope)
     }
@@ -161,21 +164,33 @@ impl<T: Stored> Store<T> {
         self.states.values_mut().for_each(|state| *state = SyncState::Listing);
     }
 
+    /// The objects that this update would drop although no watch has shown them go.
+    pub fn lacking<'a>(
+        &'a self,
+        scope: &'a Scope,
+        update: &'a Update<T>,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+        let list = if let Update::Listed { objects, except } = update { Some((objects, except)) } else { None };
+        list.into_iter().flat_map(move |(listed, except)| {
+            let in_scope = |key: &ObjectKey| scope.as_ref().is_none_or(|namespace| key.namespace == namespace);
+            self.objects
+                .iter()
+                .filter(move |(key, _)| in_scope(key) && !listed.contains_key(key) && !except.contains(key))
+        })
+    }
+
     pub fn apply(&mut self, scope: &Scope, update: Update<T>) -> Vec<Changed<ObjectKey>> {
+        let gone: Vec<_> = self.lacking(scope, &update).map(|(key, _)| key.clone()).collect();
+        let is_first = self.objects.is_empty();
         match update {
             Update::Put(key, object) => return self.set(&key, Some(object)),
             Update::Delete(key) => return self.set(&key, None),
             Update::Listed { objects: listed, except } => {
-                let is_first = self.objects.is_empty();
-                let in_scope = |key: &&ObjectKey| scope.as_ref().is_none_or(|namespace| key.namespace == namespace);
-                let gone: Vec<_> =
-                    self.objects.keys().filter(in_scope).filter(|key| !listed.contains_key(key)).cloned().collect();
-                for (key, object) in
-                    gone.into_iter().map(|key| (key, None)).chain(listed.into_iter().map(|(k, o)| (k, Some(o))))
-                {
-                    if !except.contains(&key) {
-                        self.set(&key, object);
-                    }
+                for key in gone {
+                    self.set(&key, None);
+                }
+                for (key, object) in listed.into_iter().filter(|(key, _)| !except.contains(key)) {
+                    self.set(&key, Some(object));
                 }
                 if is_first {
                     // Inserting in order leaves the trees half empty, and collecting fills them.

@@ -1,11 +1,7 @@
 //! An `EndpointSlice`, as the pods of its Service.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use ahash::AHashSet;
 use compact_str::CompactString;
 use k8s_openapi::api::discovery::v1 as discovery;
 
@@ -19,37 +15,47 @@ use crate::{
 };
 
 /// One address of one endpoint.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub address: CompactString,
     pub ready: bool,
     has_target: bool,
-    /// Its target's kind and name, its host name, its Node and its zone.
+    /// In the order of `Text`.
     texts: PackedTexts,
 }
 
+/// The places in `Pod::texts`.
+#[derive(Clone, Copy)]
+enum Text {
+    TargetKind,
+    TargetName,
+    HostName,
+    Node,
+    Zone,
+}
+
 impl Pod {
-    fn text(&self, place: usize) -> Option<&str> {
-        self.texts.iter().nth(place).filter(|text| !text.is_empty())
+    fn text(&self, place: Text) -> Option<&str> {
+        self.texts.iter().nth(place as usize).filter(|text| !text.is_empty())
     }
 
     /// The kind and the name of what it refers to.
     pub fn target(&self) -> Option<(&str, &str)> {
-        let mut texts = self.texts.iter();
-        texts.next().zip(texts.next()).filter(|_| self.has_target)
+        let text = |place| self.text(place).unwrap_or_default();
+        self.has_target.then(|| (text(Text::TargetKind), text(Text::TargetName)))
     }
 
-    /// Its host name, or else its own.
+    /// Its host name, or else its target's name.
     pub fn name(&self) -> Option<&str> {
-        self.text(2).or_else(|| self.text(1))
+        self.text(Text::HostName).or_else(|| self.text(Text::TargetName))
     }
 
     pub fn node(&self) -> Option<&str> {
-        self.text(3)
+        self.text(Text::Node)
     }
 
     pub fn zone(&self) -> Option<&str> {
-        self.text(4)
+        self.text(Text::Zone)
     }
 }
 
@@ -85,16 +91,6 @@ impl Slice {
     /// The number that its pods have for the Service's port of this name.
     pub fn port(&self, name: &str) -> Option<i32> {
         self.ports.iter().find(|(own, _)| own == name)?.1
-    }
-
-    /// The addresses at which two versions of a slice differ. `None` if there is more to it than that.
-    pub fn changed_pods(versions: [Option<&Self>; 2]) -> Option<BTreeSet<CompactString>> {
-        let [old, new] = versions.map(|slice| slice.map_or(Some(&[][..]), |slice| slice.pods.as_deref().ok()));
-        let [old, new] = [old?, new?].map(AHashSet::from_iter);
-        let changed: BTreeSet<_> = old.symmetric_difference(&new).map(|pod| pod.address.clone()).collect();
-        let is_alike =
-            !matches!(versions, [Some(old), Some(new)] if (&old.service, &old.ports) != (&new.service, &new.ports));
-        (is_alike && !changed.is_empty()).then_some(changed)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     fakes::{FakeKubernetes, Harness, settle},
     fixtures::{merged, service, settings, slice},
     kubernetes::election::{Election, Leadership, Role},
-    status::Status,
+    status::{Reason, Status},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -109,15 +109,20 @@ async fn a_deleted_lease_never_gives_two_leaders() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn replicas_without_rights_write_alone_until_the_rights_arrive() {
-    let kubernetes = FakeKubernetes::default();
-    kubernetes.fail("leases", 403);
-    let both = [Candidate::join(&kubernetes).await, Candidate::join(&kubernetes).await];
+async fn without_rights_on_the_lease_nothing_is_written_and_the_replica_says_why() {
+    let mut sync = Harness::new();
+    sync.kubernetes.fail("leases", 403);
+    sync.kubernetes.put(&service("shop/web", &[], json!({})));
+    sync.kubernetes.put(&slice("shop/web.a", &["10.0.0.1"]));
+    sync.start(&["-leader-elect"]);
     sleep(100 * SECOND).await;
-    assert!(both.iter().all(|candidate| candidate.leadership.role() == Role::Sole));
-    kubernetes.recover();
-    sleep(4 * SECOND).await;
-    assert_eq!(both.iter().filter(|candidate| candidate.leads()).count(), 1);
+    assert!(sync.exports().is_empty());
+    assert!(!sync.is_ready());
+    assert!(sync.reports(Reason::Unavailable, "grant rights on leases"));
+
+    sync.kubernetes.recover();
+    sleep(5 * SECOND).await;
+    assert_eq!(sync.exports().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

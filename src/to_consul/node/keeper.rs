@@ -33,7 +33,7 @@ pub enum Permission {
     Unclaimed(Box<NodeStep>),
 }
 
-/// Holds the claim, writes the record of ports, and tidies up shards. The controller owns it.
+/// Holds the claim, writes the record of ports, and tidies up shards.
 pub struct NodeKeeper<'a> {
     rules: &'a Rules,
     owner: Option<&'a str>,
@@ -76,6 +76,11 @@ impl<'a> NodeKeeper<'a> {
     pub fn on_resync(&mut self) {
         self.needs_tidying = true;
         self.record_failures = 0;
+    }
+
+    /// Whether the claim keeps being refused, so that no instance is written either.
+    pub fn is_stuck(&self) -> bool {
+        self.claim_backoff.is_persistent()
     }
 
     /// Whether instances may be written.

@@ -33,7 +33,7 @@ pub enum PodPort {
     Last(i64),
 }
 
-/// What the plans have said. Whoever plans owns it, and writes its `step` before the plans' own.
+/// What the plans have said about ports. Its `step` has to be written before the plans' own steps.
 #[derive(Default)]
 pub struct PortMemory {
     on_first: HashSet<ServiceName>,
@@ -75,7 +75,7 @@ pub fn forget_ports(meta: &mut BTreeMap<String, String>, tag: &str) {
 }
 
 impl PortMemory {
-    /// To be called with each whole plan.
+    /// To be called with each plan.
     pub fn observe(&mut self, name: &ServiceName, port: Option<PodPort>) {
         self.last_ports.remove(name);
         match port {

@@ -5,7 +5,6 @@ use compact_str::format_compact;
 use crate::{
     catalog::{NodeStore, Op, SHARD_META, SOURCE_META, Shard},
     consul::{Check, Node, Write},
-    reconcile::{Evidence, Grounds, Removal, guard},
     status::{Action, Change, Condition, Diagnosis, Reason, Side, Subject},
     to_consul::config::Rules,
 };
@@ -24,8 +23,7 @@ impl NodeStep {
         Self { change: change(action, &node, detail), op: Op { shard, write: Write::PutNode(Box::new(node)) } }
     }
 
-    pub fn remove(shard: Shard, node: Removal<&Node>) -> Self {
-        let node = node.into_inner();
+    pub fn remove(shard: Shard, node: &Node) -> Self {
         let write = Write::DeleteNode(Box::new(node.clone()));
         Self { change: change(Action::Remove, node, "an empty node".into()), op: Op { shard, write } }
     }
@@ -89,8 +87,7 @@ pub fn surplus_shards(nodes: &NodeStore, rules: &Rules) -> Vec<NodeStep> {
     let removal = |shard| {
         let node = nodes.record(shard).filter(|node| node.meta.contains_key(SHARD_META))?;
         // Deleting a node deletes whatever is on it.
-        let grounds = Grounds::Orphaned(vec![Evidence::gone_if(nodes.is_vacant(shard))]);
-        Some(NodeStep::remove(shard, guard(node, grounds).removal()?))
+        nodes.is_vacant(shard).then(|| NodeStep::remove(shard, node))
     };
     nodes.sizes().map(|(shard, _)| shard).filter(|shard| shard.0 >= rules.shards).filter_map(removal).collect()
 }

@@ -1,130 +1,180 @@
 //! What one Consul name should hold: the instances of all its Services, and what must be left alone.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
 use ahash::AHashMap;
-use compact_str::{CompactString, format_compact};
+use compact_str::format_compact;
 
-use super::{evidence, inputs::Inputs};
+use super::{evidence::evidence, inputs::Inputs};
 use crate::{
     catalog::Shard,
-    consul::{Instance, InstanceKey, ServiceName},
-    kubernetes::{Dependency, View},
+    consul::{Instance, ServiceName},
+    kubernetes::{Dependency, Service, View},
     object_key::ObjectKey,
-    reconcile::{Grounds, guard},
+    reconcile::Evidence,
     status::{Condition, Subject},
     to_consul::{
+        config::NodeAddressType,
         node::{PodPort, last_port, writes_ports},
-        select::name_service,
-        translate::{Candidate, Existing, instance_id, translate},
+        select::{Export, Feed, Origin, Source, name_service},
+        translate::{Candidate, Existing, POD_NAME_META, instance_id, translate},
     },
 };
 
 /// One mistake can repeat in hundreds of slices or annotations. The rest show as the first are mended.
 const MAX_FAULTS_PER_SERVICE: usize = 10;
 
+/// Which exports a name's instances come from.
+#[derive(Clone, Copy)]
+pub enum Basis<'a> {
+    /// Those that have the name.
+    Flags,
+    /// The same, at whichever address there is, if the flags choose a kind that there is none of.
+    AnyAddress,
+    /// The same, and those that had the name under other flags.
+    Origin(&'a Origin),
+}
+
 /// The translation of every Service of one name. It lives for one plan.
 pub struct Desired<'a> {
     inputs: Inputs<'a>,
-    /// See `Plan::is_of_pods`.
-    pub is_of_pods: bool,
-    pub pod_port: Option<PodPort>,
     /// The name's instances that have our tag, by ID, on each shard that has one.
     pub stored: AHashMap<&'a str, Vec<(Shard, &'a Arc<Instance>)>>,
     candidates: Vec<Candidate<'a>>,
-    /// The namespaces of those Services whose instances can't all be told.
-    unsure: BTreeSet<&'a str>,
-    dependencies: Vec<Dependency>,
+    /// The Services whose instances can't all be told.
+    pub unsure: Vec<&'a ObjectKey>,
     /// For what is read about orphans.
-    orphan_view: View<'a>,
+    pub orphan_view: View<'a>,
+    pub found: Found,
+}
+
+/// What a translation brings to light, besides instances.
+#[derive(Default)]
+pub struct Found {
+    /// For the `PortMemory`.
+    pub pod_port: Option<PodPort>,
     pub services: Vec<Subject>,
     pub conditions: Vec<Condition>,
     pub hints: Vec<String>,
+    /// What was read in Kubernetes. A change to any of it calls for a new plan.
+    pub dependencies: Vec<Dependency>,
+}
+
+/// The export with whatever addresses the Service has. `were_pods` is whether Consul holds pods under its name.
+fn at_any_address(export: Export, were_pods: bool) -> Export {
+    let source = match export.source {
+        Some(Source::Nodes(_)) => Some(Source::Nodes(NodeAddressType::ExternalFirst)),
+        Some(Source::Balancer) if were_pods => Some(Source::FrontOrPods),
+        other => other,
+    };
+    Export { source, ..export }
 }
 
 impl<'a> Desired<'a> {
-    /// With `only_pods`, the pods at other addresses and their instances are left out.
-    pub fn of(name: &ServiceName, only_pods: Option<&'a BTreeSet<CompactString>>, inputs: Inputs<'a>) -> Self {
-        let (candidates, unsure, dependencies, services, conditions, hints) = Default::default();
-        let orphan_view = View::new(inputs.cluster);
+    pub fn of(name: &ServiceName, basis: Basis<'a>, inputs: Inputs<'a>) -> Self {
+        let Inputs { cluster, index, nodes, rules } = inputs;
         let mut stored = AHashMap::<_, Vec<_>>::new();
-        let all = only_pods.is_none().then(|| inputs.nodes.named(name)).into_iter().flatten();
-        let some = only_pods.into_iter().flat_map(|addresses| instances_of_pods(name, addresses, inputs));
-        for (shard, instance) in all.chain(some).filter(|(_, instance)| instance.has_tag(&inputs.rules.tag)) {
+        for (shard, instance) in inputs.ours(name) {
             stored.entry(instance.id.as_str()).or_default().push((shard, instance));
         }
-        let keys = inputs.index.services_of(name);
-        let instances = stored.values().flatten().map(|(_, instance): &(_, &'a Arc<Instance>)| &***instance).collect();
+        let mut feeds: Vec<_> = index.services_of(name).iter().map(|key| (key, None)).collect();
+        if let Basis::Origin(origin) = basis {
+            feeds.extend(origin.feeds.iter().map(|feed| (&feed.service, Some((origin, feed)))));
+            feeds.sort_by_key(|(key, _)| *key);
+        }
         let existing = Existing {
-            instances,
-            is_shared: keys.len() > 1,
-            last_port: if stored.is_empty() { last_port(name, inputs.nodes, inputs.rules) } else { None },
-            have_ports: writes_ports(inputs.nodes, inputs.rules),
+            instances: stored.values().flatten().map(|(_, instance): &(_, &'a Arc<Instance>)| &***instance).collect(),
+            is_shared: feeds.len() > 1,
+            last_port: if stored.is_empty() { last_port(name, nodes, rules) } else { None },
+            have_ports: writes_ports(nodes, rules),
         };
+        let were_pods = || existing.instances.iter().any(|instance| instance.meta.get(POD_NAME_META).is_some());
         let mut desired = Self {
             inputs,
-            is_of_pods: keys.len() == 1,
-            pod_port: None,
             stored,
-            candidates,
-            unsure,
-            dependencies,
-            orphan_view,
-            services,
-            conditions,
-            hints,
+            candidates: Vec::new(),
+            unsure: Vec::new(),
+            orphan_view: View::new(cluster),
+            found: Found::default(),
         };
-        for key in keys {
-            let view = View::new(inputs.cluster).with_only(only_pods);
-            if !desired.add(name, key, &view, &existing) {
-                desired.unsure.insert(&key.namespace);
-                desired.is_of_pods = false;
+        for (key, feed) in feeds {
+            let view = View::new(cluster);
+            let export = view.service(key).and_then(|service| {
+                let export = match feed {
+                    None => name_service(key, service, rules).exports.into_iter().find(|one| one.name == *name)?,
+                    Some((origin, feed)) => {
+                        Export { name: name.clone(), spelling: origin.spelling.clone(), ..feed.export(service, rules)? }
+                    }
+                };
+                Some((
+                    service,
+                    if let Basis::AnyAddress = basis { at_any_address(export, were_pods()) } else { export },
+                ))
+            });
+            let feed = feed.map(|(_, feed)| feed);
+            if !export.is_some_and(|(service, export)| desired.add((key, service), &export, feed, &view, &existing)) {
+                desired.unsure.push(key);
             }
-            desired.dependencies.extend(view.into_dependencies());
+            desired.found.dependencies.extend(view.into_dependencies());
         }
         desired
     }
 
     /// Returns whether all of the Service's instances can be told.
-    fn add(&mut self, name: &ServiceName, key: &'a ObjectKey, view: &View<'a>, existing: &Existing<'a>) -> bool {
-        let (Some(service), rules) = (view.service(key), self.inputs.rules) else { return false };
-        let exports = name_service(key, service, rules).exports;
-        let Some(export) = exports.iter().find(|export| export.name == *name) else { return false };
+    fn add(
+        &mut self,
+        (key, service): (&'a ObjectKey, &'a Service),
+        export: &Export,
+        feed: Option<&Feed>,
+        view: &View<'a>,
+        existing: &Existing<'a>,
+    ) -> bool {
+        let Inputs { cluster, rules, .. } = self.inputs;
+        // A new name may replace an old one, which can only be traced once every kind is listed.
+        if self.stored.is_empty() && cluster.is_listing(&key.namespace) {
+            return false;
+        }
         let (candidates, findings) = translate(key, service, export, view, existing, rules);
-        // A pod that Consul holds shows that no Ingress stood in front of it when that was last known.
+        // If Ingresses can't be listed, a pod that is already registered shows that the Service had no Ingress.
         let is_stored = |candidate: &Candidate| self.stored.contains_key(candidate.instance.id.as_str());
         if !view.is_reliable(|| candidates.iter().any(is_stored)) {
             return false;
         }
-        self.candidates.extend(candidates);
-        self.is_of_pods &= findings.are_pods;
-        self.pod_port = findings.pod_port;
-        self.services.push(service.subject(key));
+        let takes_arrivals = feed.is_none_or(|feed| feed.takes_arrivals);
+        self.candidates.extend(candidates.into_iter().filter(|candidate| takes_arrivals || is_stored(candidate)));
+        if feed.is_some() {
+            // The flags leave this Service out, so it gets no Events and no record of its port.
+            return !findings.incomplete;
+        }
+        let found = &mut self.found;
+        found.pod_port = findings.pod_port;
+        found.services.push(service.subject(key));
         for (reason, diagnosis) in findings.faults.into_iter().take(MAX_FAULTS_PER_SERVICE) {
             let condition = Condition::new(service.subject(key), reason, diagnosis);
-            if !self.conditions.contains(&condition) {
-                self.conditions.push(condition);
+            if !found.conditions.contains(&condition) {
+                found.conditions.push(condition);
             }
         }
-        self.hints.extend(findings.hints.iter().map(|hint| format!("Service {key}: {hint}")));
+        found.hints.extend(findings.hints.iter().map(|hint| format!("Service {key}: {hint}")));
         !findings.incomplete
     }
 
-    /// The grounds for removing an instance of ours that nothing asks for.
-    pub fn orphaned(&self, shard: Shard, stored: &Instance) -> Grounds {
-        Grounds::Orphaned(evidence::evidence(shard, stored, &self.unsure, self.inputs, &self.orphan_view))
+    /// For an instance of ours that nothing asks for.
+    pub fn is_gone(&self, shard: Shard, stored: &Instance) -> bool {
+        evidence(shard, stored, &self.unsure, self.inputs, &self.orphan_view) == Evidence::Gone
     }
 
-    pub fn take_dependencies(&mut self) -> Vec<Dependency> {
-        let mut of_orphans = mem::replace(&mut self.orphan_view, View::new(self.inputs.cluster)).into_dependencies();
+    pub fn finish(mut self) -> Found {
+        let mut of_orphans = self.orphan_view.into_dependencies();
         of_orphans.sort();
         of_orphans.dedup();
-        [mem::take(&mut self.dependencies), of_orphans].concat()
+        self.found.dependencies.extend(of_orphans);
+        self.found
     }
 
     /// Merges candidates with one ID and one port, and gives those with one ID and different ports an ID each.
     pub fn assign_ids(&mut self) -> Vec<Candidate<'a>> {
-        let (mut candidates, mut are_plain) = (mem::take(&mut self.candidates), true);
+        let mut candidates = mem::take(&mut self.candidates);
         let stored = |id: &str| self.stored.get(id)?.first().copied();
         // The sort is stable, so the lowest namespace and name survives the merge.
         candidates.sort_by(|a, b| (&a.instance.id, a.instance.port).cmp(&(&b.instance.id, b.instance.port)));
@@ -140,37 +190,19 @@ impl<'a> Desired<'a> {
             let with_port = |rival: &Candidate| {
                 instance_id(&rival.instance.name, &format_compact!("{}:{}", rival.key, rival.instance.port))
             };
-            let stays = |(shard, held): (_, &Arc<_>)| guard((), self.orphaned(shard, held)).removal().is_none();
-            let incumbent = stored(&rivals[0].instance.id);
-            let plain = match incumbent
-                .and_then(|(_, held)| rivals.iter().position(|rival| rival.instance.port == held.port))
+            let stays = |(shard, instance): (_, &Arc<_>)| !self.is_gone(shard, instance);
+            let holder = stored(&rivals[0].instance.id);
+            let plain = match holder
+                .and_then(|(_, instance)| rivals.iter().position(|rival| rival.instance.port == instance.port))
             {
                 Some(place) => Some(place),
-                None if !self.unsure.is_empty() && incumbent.is_some_and(stays) => None,
+                None if !self.unsure.is_empty() && holder.is_some_and(stays) => None,
                 None => rivals.iter().position(|rival| stored(&with_port(rival)).is_none()),
             };
             for (_, rival) in rivals.iter_mut().enumerate().filter(|(place, _)| Some(*place) != plain) {
                 rival.instance.id = with_port(rival);
-                are_plain = false;
             }
         }
-        self.is_of_pods &= are_plain;
         candidates
     }
-}
-
-/// Those under the plain IDs of these addresses, on the name's own shard.
-fn instances_of_pods<'a>(
-    name: &ServiceName,
-    addresses: &BTreeSet<CompactString>,
-    Inputs { cluster, index, nodes, rules }: Inputs<'a>,
-) -> Vec<(Shard, &'a Arc<Instance>)> {
-    let services = index.services_of(name).iter().filter_map(|key| cluster.services.objects().get_key_value(key));
-    let mut exports = services.flat_map(|(key, service)| name_service(key, service, rules).exports);
-    let Some(export) = exports.find(|export| export.name == *name) else { return Vec::new() };
-    let home = Shard::of(&name.name, rules.shards);
-    let keys =
-        addresses.iter().map(|address| InstanceKey::new(&name.namespace, &instance_id(&export.spelling, address)));
-    let instances = keys.filter_map(|key| nodes.instance(home, &key));
-    instances.filter(|instance| instance.service_name() == *name).map(|instance| (home, instance)).collect()
 }

@@ -1,12 +1,17 @@
 //! What a plan is made from.
 
+use std::sync::Arc;
+
+use super::refusals::Refusals;
 use crate::{
-    catalog::NodeStore,
-    consul::ServiceName,
+    catalog::{NodeStore, Shard},
+    consul::{Instance, ServiceName},
     kubernetes::Cluster,
+    reconcile::{Hold, Standing},
     to_consul::{config::Rules, select::NameIndex},
 };
 
+/// Both sides, and the flags.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub cluster: &'a Cluster,
@@ -16,9 +21,35 @@ pub struct Inputs<'a> {
     pub rules: &'a Rules,
 }
 
+/// What the controller knows about one name besides. The default is a name with no history.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances<'a> {
+    pub hold: Hold,
+    pub standing: Standing,
+    pub refusals: Option<&'a Refusals>,
+    /// Refused steps have to wait.
+    pub is_backing_off: bool,
+    pub repairs: Repairs,
+}
+
+/// Whether another writer keeps undoing our writes to the name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Repairs {
+    #[default]
+    Uncontested,
+    Contested,
+    /// Contested, and nothing has changed in Kubernetes. So the next repair waits for the backoff.
+    Paused,
+}
+
 impl<'a> Inputs<'a> {
+    /// The instances of this name that have our tag.
+    pub fn ours(self, name: &ServiceName) -> impl Iterator<Item = (Shard, &'a Arc<Instance>)> + use<'a> {
+        self.nodes.named(name).filter(move |(_, instance)| instance.has_tag(&self.rules.tag))
+    }
+
     /// Those under which Consul has an instance of ours.
     pub fn exported_names(self) -> impl Iterator<Item = &'a ServiceName> {
-        self.nodes.names().filter(move |name| self.nodes.named(name).any(|(_, one)| one.has_tag(&self.rules.tag)))
+        self.nodes.names().filter(move |name| self.ours(name).next().is_some())
     }
 }

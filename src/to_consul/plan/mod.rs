@@ -8,7 +8,7 @@ pub mod readiness;
 mod refusals;
 mod step;
 
-pub use inputs::Inputs;
-pub use name::{Plan, conditions_of, plan, plan_pods, registration};
+pub use inputs::{Circumstances, Inputs, Repairs};
+pub use name::{Plan, plan};
 pub use refusals::Refusals;
 pub use step::{Registration, Step};

@@ -1,72 +1,58 @@
 //! Compares what one name should hold with what it does.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+};
 
 use compact_str::CompactString;
 
 use super::{
-    desired::Desired,
-    inputs::Inputs,
+    desired::{Basis, Desired, Found},
+    evidence::Slices,
+    inputs::{Circumstances, Inputs, Repairs},
     readiness,
+    refusals::Refusals,
     step::{Registration, Step},
 };
 use crate::{
-    catalog::{NodeStore, Shard},
+    catalog::{NodeStore, Shard, is_silence_check},
     consul::{Check, Instance, ServiceName},
-    kubernetes::{Cluster, Dependency, NodeLookup},
-    reconcile::{Grounds, Loss, guard},
+    kubernetes::{Dependency, NodeLookup},
+    reconcile::{Cause, Fate, Hold, Proposal, Standing},
     status::{Action, Condition, Diagnosis, Reason, Subject},
-    to_consul::node::PodPort,
+    to_consul::translate::{Candidate, NAMESPACE_META},
 };
 
-/// What it takes to bring one name in step.
+const NO_ADDRESS: &str =
+    "its Service has no address of the kind that -node-port-sync-type or -sync-lb-services-endpoints asks for";
+
+/// What it takes to bring one name in step. Nothing changes it afterwards.
 #[derive(Default)]
 pub struct Plan {
     /// In the order in which they are safe to write.
     pub steps: Vec<Step>,
-    /// For a name that has yet to move to another shard: the steps that keep it current where it is.
-    pub in_place: Option<Vec<Step>>,
+    pub fate: Fate<ServiceName>,
     /// More becomes possible once these steps are written.
     pub unfinished: bool,
-    /// Once it is written, the name has one Service's pods and nothing else, each as an instance that depends on no
-    /// other pod, and nothing is wrong with it.
-    pub is_of_pods: bool,
-    /// For the `PortMemory`.
-    pub pod_port: Option<PodPort>,
-    /// Everything that the name should hold, whether it does or not.
+    /// Everything that the name's Services ask for, whether Consul has it or not.
     pub wanted: Vec<Registration>,
-    pub services: Vec<Subject>,
-    pub conditions: Vec<Condition>,
-    pub hints: Vec<String>,
-    /// What was read in Kubernetes. A change to any of it calls for a new plan.
-    pub dependencies: Vec<Dependency>,
+    /// The earlier refusals of steps that are still needed.
+    pub refusals: Refusals,
+    /// An instance has the check of a silent cluster.
+    pub has_given_way: bool,
+    pub found: Found,
 }
 
-impl Plan {
-    /// Whether it takes the whole name out of Consul.
-    pub fn loss(&self, cluster: &Cluster) -> Option<Loss> {
-        if !self.wanted.is_empty() {
-            return None;
-        }
-        if !self.steps.is_empty() {
-            return Some(Loss::Certain);
-        }
-        self.awaits_node(cluster).then_some(Loss::Possible)
-    }
-
-    pub fn awaits_node(&self, cluster: &Cluster) -> bool {
-        let mut nodes = self.dependencies.iter().filter_map(Dependency::node);
-        nodes.any(|node| matches!(cluster.node(node), NodeLookup::Pending))
+impl Proposal<ServiceName> for Plan {
+    fn fate(&self) -> &Fate<ServiceName> {
+        &self.fate
     }
 }
 
 /// What is wrong with a name is wrong with each of its Services.
-pub fn conditions_of(
-    name: &ServiceName,
-    services: &[Subject],
-    reason: Reason,
-    diagnosis: &Diagnosis,
-) -> Vec<Condition> {
+fn conditions_of(name: &ServiceName, services: &[Subject], reason: Reason, diagnosis: &Diagnosis) -> Vec<Condition> {
     let unfed = services.is_empty().then(|| Subject::ConsulService(name.to_string()));
     services.iter().cloned().chain(unfed).map(|subject| Condition::new(subject, reason, diagnosis.clone())).collect()
 }
@@ -75,107 +61,215 @@ fn readiness_checks<'a>(nodes: &'a NodeStore, shard: Shard, instance: &Instance)
     nodes.checks(shard, &instance.key()).iter().filter(|check| readiness::namespace_of(check, instance).is_some())
 }
 
-pub fn registration(nodes: &NodeStore, shard: Shard, instance: &Arc<Instance>, check: Option<&Check>) -> Registration {
-    let same_id = check.and_then(|check| {
-        nodes.checks(shard, &instance.key()).iter().find(|old| old.id.eq_ignore_ascii_case(&check.id))
-    });
+fn registration(nodes: &NodeStore, shard: Shard, instance: &Arc<Instance>, check: Option<&Check>) -> Registration {
+    let checks = nodes.checks(shard, &instance.key());
+    let same_id = check.and_then(|check| checks.iter().find(|old| old.id.eq_ignore_ascii_case(&check.id)));
     Registration {
         shard,
         instance: instance.clone(),
         check: same_id.or_else(|| readiness_checks(nodes, shard, instance).next()).cloned(),
+        silence: checks.iter().find(|check| is_silence_check(check)).cloned(),
     }
 }
 
-fn removal(stored: Registration, grounds: Grounds) -> Option<Step> {
-    guard(stored, grounds).removal().map(Step::remove)
-}
-
-pub fn plan(name: &ServiceName, inputs: Inputs) -> Plan {
+pub fn plan(name: &ServiceName, inputs: Inputs, circumstances: Circumstances) -> Plan {
+    let basis = match (circumstances.hold, inputs.index.origin(name)) {
+        (Hold::Off, _) => Basis::Flags,
+        (Hold::On, Some(origin)) => Basis::Origin(origin),
+        (Hold::On, None) => Basis::AnyAddress,
+    };
     let home = Shard::of(&name.name, inputs.rules.shards);
-    let mut plan = plan_on(home, name, None, inputs);
-    if plan.steps.iter().any(Step::arrives) {
-        let ours = inputs.nodes.named(name).filter(|(_, instance)| instance.has_tag(&inputs.rules.tag));
-        let shards: BTreeSet<_> = ours.map(|(shard, _)| shard).collect();
-        plan.in_place =
-            shards.first().filter(|_| !shards.contains(&home)).map(|shard| plan_on(*shard, name, None, inputs).steps);
+    let compare = |shard| Comparer { name, shard, basis, inputs, circumstances, plan: Plan::default() }.run();
+    let mut plan = compare(home);
+    plan.fate = fate(name, &mut plan, inputs);
+    if circumstances.hold == Hold::On && inputs.index.origin(name).is_none() && inputs.ours(name).next().is_none() {
+        // It would replace a name that is held.
+        return Plan { found: plan.found, ..Plan::default() };
+    }
+
+    if let Some(earlier) = circumstances.refusals {
+        // A name that has yet to move to another shard can be kept current where it is.
+        let shards: BTreeSet<_> = inputs.ours(name).map(|(shard, _)| shard).collect();
+        let in_place = shards.first().filter(|_| !shards.contains(&home)).map(|shard| compare(*shard).steps);
+        plan.refusals = earlier.among(plan.steps.iter().chain(in_place.iter().flatten()));
+        if circumstances.is_backing_off {
+            plan.steps = plan.refusals.work_around(plan.steps, in_place);
+        }
+    }
+    let Found { services, conditions, .. } = &mut plan.found;
+    if let Some(why) = plan.refusals.first() {
+        conditions.extend(conditions_of(name, services, Reason::Refused, why));
+    }
+    if circumstances.repairs != Repairs::Uncontested {
+        let why = Diagnosis::new("another writer keeps changing its instances, so repairs are slowed down")
+            .with_advice("Look for a second sync with this node name and tag, or a Consul agent with this node name");
+        conditions.extend(conditions_of(name, services, Reason::Fight, &why));
+    }
+    if circumstances.repairs == Repairs::Paused {
+        plan.steps.clear();
     }
     plan
 }
 
-/// Only for the pods at these addresses. It is right if both it and the name's last plan are `is_of_pods`.
-pub fn plan_pods(name: &ServiceName, addresses: &BTreeSet<CompactString>, inputs: Inputs) -> Plan {
-    plan_on(Shard::of(&name.name, inputs.rules.shards), name, Some(addresses), inputs)
+/// It adds to the plan's dependencies whatever else it reads.
+fn fate(name: &ServiceName, plan: &mut Plan, inputs: Inputs) -> Fate<ServiceName> {
+    let Inputs { cluster, index, .. } = inputs;
+    let is_stored = inputs.ours(name).next().is_some();
+    // A flag has taken a Service from the name. That counts even while the name has others, or that one has no pods.
+    if let Some(origin) = index.origin(name).filter(|origin| !origin.feeds.is_empty()) {
+        return Fate::Goes(origin.cause.clone());
+    }
+    if !plan.wanted.is_empty() {
+        return match index.predecessor(name) {
+            Some(old) if !is_stored => Fate::Replaces(old.clone()),
+            _ => Fate::Stays,
+        };
+    }
+    let removes = plan.steps.iter().any(|step| step.action == Action::Remove);
+    let is_pending = |node: &CompactString| matches!(cluster.node(node), NodeLookup::Pending);
+    match index.origin(name) {
+        _ if !is_stored => Fate::Absent,
+        Some(origin) if removes => Fate::Goes(origin.cause.clone()),
+        None if removes && index.services_of(name).is_empty() => Fate::Goes(Cause::Missing),
+        None if removes => {
+            let mut lenient = Desired::of(name, Basis::AnyAddress, inputs);
+            let has_address = !lenient.assign_ids().is_empty();
+            plan.found.dependencies.extend(lenient.finish().dependencies);
+            Fate::Goes(if has_address { Cause::Excluded(NO_ADDRESS.into()) } else { Cause::SourceEmpty })
+        }
+        _ if plan.found.dependencies.iter().filter_map(Dependency::node).any(is_pending) => Fate::Unconfirmed,
+        _ => Fate::Unknown,
+    }
 }
 
-fn plan_on(home: Shard, name: &ServiceName, only_pods: Option<&BTreeSet<CompactString>>, inputs: Inputs) -> Plan {
-    let Inputs { nodes, rules, .. } = inputs;
-    let tag = &rules.tag;
-    let mut desired = Desired::of(name, only_pods, inputs);
-    let (candidates, mut stored) = (desired.assign_ids(), mem::take(&mut desired.stored));
-    let mut plan = Plan::default();
-    let mut taken = None;
+/// Compares a name's instances with what it should have on one shard.
+struct Comparer<'a> {
+    name: &'a ServiceName,
+    shard: Shard,
+    basis: Basis<'a>,
+    inputs: Inputs<'a>,
+    circumstances: Circumstances<'a>,
+    plan: Plan,
+}
 
-    for candidate in candidates {
-        let check =
-            candidate.ready.map(|ready| readiness::check(&candidate.service.namespace, &candidate.instance, ready));
-        let wanted = Registration { shard: home, instance: Arc::new(candidate.instance), check };
-        plan.wanted.push(wanted.clone());
-        let mut copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
-        copies.retain(|(shard, _)| *shard != home);
-        let at_home = nodes.instance(home, &wanted.instance.key());
-        match at_home.map(|instance| registration(nodes, home, instance, wanted.check.as_ref())) {
-            Some(foreign) if !foreign.instance.has_tag(tag) => {
-                taken.get_or_insert(foreign.instance);
-                continue;
-            }
-            // Newer servers rename no instance, so the old one has to go first.
-            Some(renamed)
-                if (&renamed.instance.name, &renamed.instance.id) != (&wanted.instance.name, &wanted.instance.id) =>
-            {
-                stored.remove(renamed.instance.id.as_str());
-                plan.steps.extend(removal(renamed, Grounds::Replaced));
-                plan.unfinished = true;
-                continue;
-            }
-            Some(current) => {
-                let is_wanted =
-                    |old: &&Check| wanted.check.as_ref().is_some_and(|check| check.id.eq_ignore_ascii_case(&old.id));
-                let obsolete =
-                    readiness_checks(nodes, home, &current.instance).filter(|old| !is_wanted(old)).cloned().collect();
-                plan.steps.extend(Step::update(current, wanted, obsolete));
-            }
-            None => plan.steps.extend(match copies.pop() {
-                Some((shard, instance)) => {
-                    let old = guard(registration(nodes, shard, instance, wanted.check.as_ref()), Grounds::Replaced);
-                    old.removal().map(|old| Step::relocate(old, wanted))
+type Copies<'a> = Vec<(Shard, &'a Arc<Instance>)>;
+
+impl<'a> Comparer<'a> {
+    fn run(mut self) -> Plan {
+        let Inputs { nodes, rules, .. } = self.inputs;
+        let mut desired = Desired::of(self.name, self.basis, self.inputs);
+        let (candidates, mut stored) = (desired.assign_ids(), mem::take(&mut desired.stored));
+        let has_given_way =
+            |(shard, one): &(Shard, &Arc<Instance>)| nodes.checks(*shard, &one.key()).iter().any(is_silence_check);
+        self.plan.has_given_way = stored.values().flatten().any(has_given_way);
+
+        let mut taken = None;
+        for Candidate { instance, ready, service, .. } in candidates {
+            let check = ready.map(|ready| readiness::check(&service.namespace, &instance, ready));
+            let wanted = Registration { shard: self.shard, instance: Arc::new(instance), check, silence: None };
+            self.plan.wanted.push(wanted.clone());
+            let copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
+            match nodes.instance(self.shard, &wanted.instance.key()) {
+                Some(foreign) if !foreign.has_tag(&rules.tag) => _ = taken.get_or_insert(foreign),
+                // Newer servers rename no instance, so the old one has to go first.
+                Some(renamed) if (&renamed.name, &renamed.id) != (&wanted.instance.name, &wanted.instance.id) => {
+                    stored.remove(renamed.id.as_str());
+                    self.plan.steps.push(Step::remove(registration(nodes, self.shard, renamed, None)));
+                    self.plan.unfinished = true;
                 }
-                None => Some(Step::create(wanted)),
-            }),
+                current => self.place(wanted, current, copies),
+            }
         }
-        for (shard, copy) in copies {
-            plan.steps.extend(removal(registration(nodes, shard, copy, None), Grounds::Replaced));
+        let mut orphans: Vec<_> = stored.into_values().flatten().collect();
+        orphans.sort_by_key(|(shard, instance)| (*shard, &instance.id));
+        self.settle_orphans(orphans, &desired);
+        order(&mut self.plan.steps, &self.plan.wanted);
+
+        let mut found = desired.finish();
+        if let Some(foreign) = taken {
+            let (id, node, tag) = (&foreign.id, rules.node.of(self.shard), &rules.tag);
+            let cause = format!("instance {id} on node {node} lacks the tag {tag}, so it is not ours to overwrite");
+            let why = Diagnosis::new(cause).with_fix("deregister it, or purge the earlier tag if that has changed");
+            found.conditions.extend(conditions_of(self.name, &found.services, Reason::Taken, &why));
+        }
+        Plan { found, ..self.plan }
+    }
+
+    /// An instance whose health is known loses the check of a silent cluster, unless a watcher would put it back.
+    fn silence_for(&self, stored: &Registration) -> Option<Check> {
+        match self.circumstances.standing {
+            Standing::Serving => None,
+            Standing::Suspended => stored.silence.clone(),
         }
     }
 
-    let mut orphans: Vec<_> = stored.into_values().flatten().collect();
-    orphans.sort_by_key(|(shard, instance)| (*shard, &instance.id));
-    for (shard, orphan) in orphans {
-        let step = removal(registration(nodes, shard, orphan, None), desired.orphaned(shard, orphan));
-        desired.is_of_pods &= step.is_some();
-        plan.steps.extend(step);
+    /// `current` is what its shard has under its ID, and `copies` are ours under that ID on any shard.
+    fn place(&mut self, mut wanted: Registration, current: Option<&Arc<Instance>>, mut copies: Copies) {
+        let nodes = self.inputs.nodes;
+        copies.retain(|(shard, _)| *shard != self.shard);
+        let kept = wanted.clone();
+        if let Some(current) = current {
+            let current = registration(nodes, self.shard, current, wanted.check.as_ref());
+            let is_wanted =
+                |old: &&Check| wanted.check.as_ref().is_some_and(|check| check.id.eq_ignore_ascii_case(&old.id));
+            let obsolete = readiness_checks(nodes, self.shard, &current.instance).filter(|old| !is_wanted(old));
+            let obsolete = obsolete.cloned().collect();
+            wanted.silence = self.silence_for(&current);
+            self.plan.steps.extend(Step::update(current, wanted, obsolete));
+        } else if let Some((shard, instance)) = copies.pop() {
+            let old = registration(nodes, shard, instance, wanted.check.as_ref());
+            wanted.silence = self.silence_for(&old);
+            self.plan.steps.push(Step::relocate(old, wanted));
+        } else {
+            self.plan.steps.push(Step::create(wanted));
+        }
+        self.plan.steps.extend(
+            copies.into_iter().map(|(shard, copy)| Step::remove_copy(registration(nodes, shard, copy, None), &kept)),
+        );
     }
-    order(&mut plan.steps, &plan.wanted);
 
-    if let Some(foreign) = taken {
-        let (id, node) = (&foreign.id, rules.node.of(home));
-        let cause = format!("instance {id} on node {node} lacks the tag {tag}, so it is not ours to overwrite");
-        let diagnosis = Diagnosis::new(cause).with_fix("deregister it, or purge the earlier tag if that has changed");
-        desired.conditions.extend(conditions_of(name, &desired.services, Reason::Taken, &diagnosis));
+    /// Removes those whose source is known to be gone. The others stay, with their pods' readiness where that is known.
+    fn settle_orphans(&mut self, orphans: Copies<'a>, desired: &Desired<'a>) {
+        let nodes = self.inputs.nodes;
+        let mut staying = BTreeMap::<_, Copies>::new();
+        for (shard, orphan) in orphans {
+            let namespace = readiness::namespace(nodes, shard, orphan);
+            if !self.is_followed(namespace.or(orphan.meta.get(NAMESPACE_META))) {
+                continue;
+            }
+            if desired.is_gone(shard, orphan) {
+                self.plan.steps.push(Step::remove(registration(nodes, shard, orphan, None)));
+            } else if let Some(namespace) = namespace {
+                staying.entry(namespace).or_default().push((shard, orphan));
+            }
+        }
+        for (namespace, orphans) in staying {
+            let instances: Vec<_> = orphans.iter().map(|(_, orphan)| &***orphan).collect();
+            let slices = Slices::of(namespace, &instances, &desired.unsure, self.inputs, &desired.orphan_view);
+            for (shard, orphan) in orphans {
+                let Some(ready) = slices.as_ref().and_then(|slices| slices.readiness(orphan, self.inputs)) else {
+                    continue;
+                };
+                let check = readiness::check(namespace, orphan, ready);
+                let stored = registration(nodes, shard, orphan, Some(&check));
+                let wanted = Registration { check: Some(check), silence: self.silence_for(&stored), ..stored.clone() };
+                self.plan.steps.extend(Step::update(stored, wanted, Vec::new()));
+            }
+        }
     }
-    plan.is_of_pods = desired.is_of_pods && desired.conditions.is_empty();
-    plan.pod_port = desired.pod_port;
-    plan.dependencies = desired.take_dependencies();
-    Plan { services: desired.services, conditions: desired.conditions, hints: desired.hints, ..plan }
+
+    /// Under a hold, an instance that no Service speaks for stays as it is.
+    fn is_followed(&self, namespace: Option<&str>) -> bool {
+        match self.basis {
+            Basis::Flags => true,
+            Basis::AnyAddress => !self.inputs.index.services_of(self.name).is_empty(),
+            Basis::Origin(origin) => {
+                let mut services =
+                    origin.feeds.iter().map(|feed| &feed.service).chain(self.inputs.index.services_of(self.name));
+                services.any(|service| Some(service.namespace.as_str()) == namespace)
+            }
+        }
+    }
 }
 
 /// A plan can span transactions, and the name must have a passing instance between any two if it has one before

@@ -4,7 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use compact_str::format_compact;
 
-use crate::consul::{Check, CheckState, CheckType, Index, Instance};
+use crate::{
+    catalog::{NodeStore, Shard},
+    consul::{Check, CheckState, CheckType, Index, Instance},
+};
 
 pub const TYPE: CheckType = CheckType("kubernetes-readiness");
 const NAME: &str = "Kubernetes Readiness Check";
@@ -22,4 +25,9 @@ pub fn check(kubernetes_namespace: &str, instance: &Instance, ready: bool) -> Ch
 pub fn namespace_of<'a>(check: &'a Check, instance: &Instance) -> Option<&'a str> {
     let (namespace, id) = check.id.split_once('/')?;
     (id == instance.id && check.state.name == NAME).then_some(namespace)
+}
+
+/// The Kubernetes namespace of a stored instance, if it has our check. Its meta is less sure: an annotation can set that.
+pub fn namespace<'a>(nodes: &'a NodeStore, shard: Shard, instance: &Instance) -> Option<&'a str> {
+    nodes.checks(shard, &instance.key()).iter().find_map(|check| namespace_of(check, instance))
 }

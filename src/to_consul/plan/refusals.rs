@@ -1,16 +1,12 @@
 //! The steps that Consul refuses. They wait for their name's backoff, while all that can be done without them goes on.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
-};
+use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 
-use super::{name::Plan, step::Step};
+use super::step::Step;
 use crate::{
     catalog::Shard,
-    consul::ServiceName,
     status::{Action, Diagnosis},
 };
 
@@ -34,37 +30,36 @@ impl StepKey {
     }
 }
 
-/// Why each was refused, by name. The controller owns it.
+/// The refused steps of one name, each with Consul's reason.
 #[derive(Default)]
-pub struct Refusals(HashMap<ServiceName, BTreeMap<StepKey, Diagnosis>>);
+pub struct Refusals(BTreeMap<StepKey, Diagnosis>);
 
 impl Refusals {
-    pub fn insert(&mut self, name: &ServiceName, step: &Step, why: Diagnosis) {
-        self.0.entry(name.clone()).or_default().insert(StepKey::of(step), why);
+    pub fn insert(&mut self, step: &Step, why: Diagnosis) {
+        self.0.insert(StepKey::of(step), why);
     }
 
-    /// Forgets those that are no longer planned, and returns the first that is left.
-    ///
-    /// With `hold_back`, the plan does without them: a name that can't move stays on its shard, and an instance that
-    /// can't be written still gets its health.
-    pub fn review(&mut self, name: &ServiceName, plan: &mut Plan, hold_back: bool) -> Option<Diagnosis> {
-        let refusals = self.0.get_mut(name)?;
-        let keys = |step: &Step| step.health_alone().iter().chain([step]).map(StepKey::of).collect::<Vec<_>>();
-        let planned: BTreeSet<_> = plan.steps.iter().chain(plan.in_place.iter().flatten()).flat_map(keys).collect();
-        refusals.retain(|key, _| planned.contains(key));
-        if hold_back {
-            let is_refused = |step: &Step| refusals.contains_key(&StepKey::of(step));
-            let cannot_move = plan.steps.iter().any(|step| step.arrives() && is_refused(step));
-            let steps = plan.in_place.take_if(|_| cannot_move).unwrap_or_else(|| mem::take(&mut plan.steps));
-            let instead = |step: Step| {
-                if is_refused(&step) { step.health_alone().filter(|step| !is_refused(step)) } else { Some(step) }
-            };
-            plan.steps = steps.into_iter().filter_map(instead).collect();
-        }
-        let first = refusals.values().next().cloned();
-        if first.is_none() {
-            self.0.remove(name);
-        }
-        first
+    pub fn first(&self) -> Option<&Diagnosis> {
+        self.0.values().next()
+    }
+
+    /// Those that concern these steps, or their changes of health.
+    pub(super) fn among<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Self {
+        let keys = steps.flat_map(|step| [step.health_alone().as_ref().map(StepKey::of), Some(StepKey::of(step))]);
+        Self(keys.flatten().filter_map(|key| self.0.get(&key).cloned().map(|why| (key, why))).collect())
+    }
+
+    /// Does without the refused steps: a name that can't move takes the steps `in_place`, and an instance that can't be
+    /// written still gets its health.
+    pub(super) fn work_around(&self, steps: Vec<Step>, in_place: Option<Vec<Step>>) -> Vec<Step> {
+        let is_refused = |step: &Step| self.0.contains_key(&StepKey::of(step));
+        let steps = match in_place {
+            Some(in_place) if steps.iter().any(|step| step.arrives() && is_refused(step)) => in_place,
+            _ => steps,
+        };
+        let instead = |step: Step| {
+            if is_refused(&step) { step.health_alone().filter(|step| !is_refused(step)) } else { Some(step) }
+        };
+        steps.into_iter().filter_map(instead).collect()
     }
 }

@@ -8,21 +8,22 @@ use super::readiness;
 use crate::{
     catalog::{NodeName, Op, Shard},
     consul::{Check, Index, Instance, NamedPort, Write},
-    reconcile::Removal,
     status::{Action, Change, Field, Side},
 };
 
-/// An instance where it is or should be, with its readiness check.
+/// An instance where it is or should be, with its checks.
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub shard: Shard,
     pub instance: Arc<Instance>,
     pub check: Option<Check>,
+    /// The check by which it gives way while its cluster is silent.
+    pub silence: Option<Check>,
 }
 
 impl Registration {
     pub fn is_passing(&self) -> bool {
-        self.check.as_ref().is_none_or(Check::is_passing)
+        self.check.as_ref().is_none_or(Check::is_passing) && self.silence.is_none()
     }
 
     pub fn health(&self) -> &str {
@@ -45,6 +46,7 @@ impl Registration {
             ("weights", Some(format!("{}/{}", weights.passing, weights.warning))),
             ("check", self.check.as_ref().map(|check| check.id.to_string())),
             ("health", self.check.as_ref().map(|check| check.state.status.to_string())),
+            ("gives way", self.silence.as_ref().map(|check| check.id.to_string())),
         ];
         let meta = meta.pairs().into_iter().map(|(key, value)| (format!("meta.{key}"), value.to_string()));
         plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).chain(meta).collect()
@@ -68,14 +70,20 @@ impl Step {
         Self { action: Action::Create, subject: wanted, before: None, ops }
     }
 
-    pub fn remove(stored: Removal<Registration>) -> Self {
-        let stored = stored.into_inner();
+    pub fn remove(stored: Registration) -> Self {
         let ops = vec![Op { shard: stored.shard, write: Write::DeleteInstance(stored.instance.clone()) }];
         Self { action: Action::Remove, subject: stored, before: None, ops }
     }
 
+    /// For a second copy of an instance. Nodes are read one by one, so after a restore the first may be an illusion.
+    pub fn remove_copy(copy: Registration, kept: &Registration) -> Self {
+        let mut step = Self::remove(copy);
+        step.ops.push(Op { shard: kept.shard, write: Write::RequireInstance(kept.instance.clone()) });
+        step
+    }
+
     /// In one transaction, so that the instance is never missing and never there twice.
-    pub fn relocate(stored: Removal<Registration>, wanted: Registration) -> Self {
+    pub fn relocate(stored: Registration, wanted: Registration) -> Self {
         let mut step = Self::create(wanted);
         let removal = Self::remove(stored);
         step.ops.extend(removal.ops);
@@ -103,7 +111,9 @@ impl Step {
                 ));
             }
         }
-        writes.extend(obsolete.into_iter().map(|check| Write::DeleteCheck(stored.instance.clone(), check)));
+        let lifted = if wanted.silence.is_none() { stored.silence.clone() } else { None };
+        writes
+            .extend(obsolete.into_iter().chain(lifted).map(|check| Write::DeleteCheck(stored.instance.clone(), check)));
         let ops: Vec<_> = writes.into_iter().map(|write| Op { shard: wanted.shard, write }).collect();
         (!ops.is_empty()).then(|| Self { action: Action::Update, subject: wanted, before: Some(Box::new(stored)), ops })
     }
@@ -123,14 +133,26 @@ impl Step {
     }
 
     pub fn writes_checks_only(&self) -> bool {
-        self.ops.iter().all(|op| matches!(op.write, Write::PutCheck(..)))
+        self.ops.iter().all(|op| matches!(op.write, Write::PutCheck(..) | Write::DeleteCheck(..)))
+    }
+
+    /// Whether it ends the instance's giving way. That undoes a watcher's write, and is no repair.
+    pub fn lifts_silence(&self) -> bool {
+        self.subject.silence.is_none() && self.before.as_ref().is_some_and(|before| before.silence.is_some())
     }
 
     /// Its change of health, if it has one, for the instance as it is and where it is.
     pub fn health_alone(&self) -> Option<Self> {
         let stored = self.before.as_deref()?;
-        let check = Check { id: stored.check.as_ref()?.id.clone(), ..self.subject.check.clone()? };
-        Self::update(stored.clone(), Registration { check: Some(check), ..stored.clone() }, Vec::new())
+        let mut wanted = stored.clone();
+        if let (Some(old), Some(new)) = (&stored.check, &self.subject.check) {
+            wanted.check = Some(Check { id: old.id.clone(), ..new.clone() });
+        }
+        // Nothing may listen at the old address or port.
+        if stored.instance.socket() == self.subject.instance.socket() {
+            wanted.silence.clone_from(&self.subject.silence);
+        }
+        Self::update(stored.clone(), wanted, Vec::new())
     }
 
     /// Whether the default among the same `Ports` changes. Consul would take that for no change.

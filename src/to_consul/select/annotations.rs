@@ -16,6 +16,7 @@ pub const ADDRESS: &str = "catalog-sync/address";
 pub const PODS_NAME: &str = "catalog-sync/pods-name";
 pub const PORT_NAMES: &str = "catalog-sync/port-names";
 pub const ROUTE_PORT: &str = "catalog-sync/route-port";
+pub const GIVE_WAY: &str = "catalog-sync/give-way";
 pub const POD_TAGS: &str = "catalog-sync/pod-tags";
 
 pub const MAX_NAME_BYTES: usize = 255;
@@ -61,6 +62,12 @@ impl<'a> Annotations<'a> {
 
     pub fn pod_tags(self) -> Result<bool, Diagnosis> {
         Ok(self.parsed(POD_TAGS, "write true or false. Until then, it is false", input::boolean)?.unwrap_or_default())
+    }
+
+    pub fn always_gives_way(self) -> Result<bool, Diagnosis> {
+        let always = self
+            .parsed(GIVE_WAY, "write always, or remove it", |value| value.eq_ignore_ascii_case("always").then_some(()));
+        Ok(always?.is_some())
     }
 
     /// For `NAME` and `PODS_NAME`.

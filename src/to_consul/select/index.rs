@@ -1,16 +1,23 @@
-//! Which Services are exported under which Consul names.
+//! Which Services are exported under which Consul names, and what became of the names that none asks for.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use compact_str::CompactString;
 
-use super::naming::name_service;
+use super::{
+    naming::name_service,
+    origin::{Feed, Origin},
+};
 use crate::{
-    catalog::NodeStore, consul::ServiceName, kubernetes::Cluster, object_key::ObjectKey, status::Condition,
+    catalog::NodeStore,
+    consul::{Namespace, ServiceName},
+    kubernetes::{Cluster, Service},
+    object_key::ObjectKey,
+    reconcile::Cause,
     to_consul::config::Rules,
 };
 
-/// The names of each Service, and the Services of each name. Whoever plans owns it, and updates it before planning.
+/// The names of each Service, and the Services of each name.
 #[derive(Default)]
 pub struct NameIndex {
     by_service: HashMap<ObjectKey, Vec<ServiceName>>,
@@ -19,24 +26,21 @@ pub struct NameIndex {
     nameless: BTreeSet<ObjectKey>,
     /// Names that a Service of this namespace has given up.
     former: HashSet<(ServiceName, CompactString)>,
+    /// Of the names that no Service asks for, or that a flag has taken a Service from.
+    origins: HashMap<ServiceName, Origin>,
+    /// The names in `origins` that each Service may be a feed of.
+    fed: BTreeSet<(ObjectKey, ServiceName)>,
 }
 
-pub struct Reindexed {
-    /// The names that the Service had or has.
-    pub names: Vec<ServiceName>,
-    /// What is wrong with its naming.
-    pub conditions: Vec<Condition>,
+/// How a change became known.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Witness {
+    Watch,
+    /// A list says what is there, and not what has happened.
+    List,
 }
 
 impl NameIndex {
-    pub fn of(cluster: &Cluster, rules: &Rules) -> Self {
-        let mut index = Self::default();
-        for key in cluster.services.objects().keys() {
-            index.update(key, cluster, rules);
-        }
-        index
-    }
-
     /// Sorted, so that the lowest namespace and name comes first.
     pub fn services_of(&self, name: &ServiceName) -> &[ObjectKey] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
@@ -60,19 +64,59 @@ impl NameIndex {
             || self.former.contains(&(name.clone(), namespace.into()))
     }
 
-    /// A name that was given up matters only while Consul has instances of it.
-    pub fn forget_former(&mut self, nodes: &NodeStore) {
-        self.former.retain(|(name, _)| nodes.named(name).next().is_some());
+    pub fn origin(&self, name: &ServiceName) -> Option<&Origin> {
+        self.origins.get(name)
+    }
+
+    /// Whether no Service asks for a name that Consul holds, and no watch has shown why.
+    pub fn is_unexplained(&self, name: &ServiceName) -> bool {
+        !self.by_name.contains_key(name) && self.origin(name).is_none_or(|origin| origin.cause != Cause::Seen)
+    }
+
+    /// Feeds that were found earlier stay, since the instances that showed them may be gone by now.
+    pub fn set_origin(&mut self, name: ServiceName, mut origin: Origin) {
+        if let Some(mut earlier) = self.origins.remove(&name).filter(|earlier| !earlier.feeds.is_empty()) {
+            let known: HashSet<_> = earlier.feeds.iter().map(|feed| feed.service.namespace.clone()).collect();
+            earlier.feeds.extend(origin.feeds.into_iter().filter(|feed| !known.contains(&feed.service.namespace)));
+            earlier.namespaces.extend(origin.namespaces);
+            origin = earlier;
+        }
+        self.fed.extend(origin.feeds.iter().map(|feed| (feed.service.clone(), name.clone())));
+        self.origins.insert(name, origin);
+    }
+
+    fn fed_by(&self, service: &ObjectKey) -> impl Iterator<Item = &ServiceName> {
+        let first = (service.clone(), ServiceName::new(&Namespace::default(), ""));
+        self.fed.range(first..).take_while(move |(key, _)| key == service).map(|(_, name)| name)
+    }
+
+    /// The name that this one would replace, since a flag has renamed one of its Services.
+    pub fn predecessor(&self, name: &ServiceName) -> Option<&ServiceName> {
+        let leads_here = |old: &&ServiceName| {
+            self.origin(old).is_some_and(|origin| origin.feeds.iter().any(|feed| feed.successor == *name))
+        };
+        self.services_of(name).iter().flat_map(|service| self.fed_by(service)).find(leads_here)
+    }
+
+    /// What became of a name matters only while Consul has instances of it, or while `is_kept`.
+    pub fn forget(&mut self, nodes: &NodeStore, is_kept: impl Fn(&ServiceName) -> bool) {
+        let matters = |name: &ServiceName| nodes.named(name).next().is_some() || is_kept(name);
+        self.former.retain(|(name, _)| matters(name));
+        self.origins.retain(|name, _| if self.by_name.contains_key(name) { is_kept(name) } else { matters(name) });
+        self.fed.retain(|(_, name)| self.origins.contains_key(name));
     }
 
     /// Every Service that the cluster has, or had when it was last indexed.
     pub fn known_services(&self, cluster: &Cluster) -> BTreeSet<ObjectKey> {
-        cluster.services.objects().keys().chain(self.by_service.keys()).chain(&self.nameless).cloned().collect()
+        let indexed = self.by_service.keys().chain(&self.nameless).chain(self.fed.iter().map(|(key, _)| key));
+        cluster.services.objects().keys().chain(indexed).cloned().collect()
     }
 
-    pub fn update(&mut self, key: &ObjectKey, cluster: &Cluster, rules: &Rules) -> Reindexed {
-        let naming =
-            cluster.services.objects().get(key).map(|service| name_service(key, service, rules)).unwrap_or_default();
+    /// Returns the names that have lost their last Service.
+    pub fn update(&mut self, key: &ObjectKey, witness: Witness, cluster: &Cluster, rules: &Rules) -> Vec<ServiceName> {
+        let service = cluster.services.objects().get(key);
+        self.update_feeds(key, service, witness, rules);
+        let naming = service.map(|service| name_service(key, service, rules)).unwrap_or_default();
         let before = self.by_service.remove(key).unwrap_or_default();
         let mut now: Vec<_> = naming.exports.into_iter().map(|export| export.name).collect();
         let dropped: Vec<_> = before.into_iter().filter(|name| !now.contains(name)).collect();
@@ -85,21 +129,56 @@ impl NameIndex {
         } else {
             now.extend(dropped);
         }
-        for name in &names {
+        let mut given_up = Vec::new();
+        for name in names {
+            let is_fed_by_another = self.origins.get_mut(&name).is_some_and(|origin| {
+                origin.feeds.retain(|feed| feed.service != *key);
+                !origin.feeds.is_empty()
+            });
+            if !is_fed_by_another {
+                self.origins.remove(&name);
+            }
             let services = self.by_name.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1));
-            match (services.binary_search(key), now.contains(name)) {
+            match (services.binary_search(key), now.contains(&name)) {
                 (Err(place), true) => services.insert(place, key.clone()),
                 (Ok(place), false) => drop(services.remove(place)),
                 _ => {}
             }
             if services.is_empty() {
-                self.by_name.remove(name);
+                self.by_name.remove(&name);
+                if !is_fed_by_another {
+                    self.note_end(&name, witness);
+                }
+                given_up.push(name);
             }
         }
         if !now.is_empty() {
             now.shrink_to_fit();
             self.by_service.insert(key.clone(), now);
         }
-        Reindexed { names, conditions: naming.conditions }
+        given_up
+    }
+
+    /// Drops the feeds that the Service itself has ended.
+    fn update_feeds(&mut self, key: &ObjectKey, service: Option<&Service>, witness: Witness, rules: &Rules) {
+        let goes_on =
+            |feed: &Feed| feed.service != *key || service.is_some_and(|one| feed.export(one, rules).is_some());
+        for name in self.fed_by(key).cloned().collect::<Vec<_>>() {
+            let Some(origin) = self.origins.get_mut(&name).filter(|origin| !origin.feeds.is_empty()) else { continue };
+            origin.feeds.retain(goes_on);
+            if origin.feeds.is_empty() {
+                self.note_end(&name, witness);
+            }
+        }
+    }
+
+    /// For a name that has lost its last source. After a list, `trace` has to find out why.
+    fn note_end(&mut self, name: &ServiceName, witness: Witness) {
+        match witness {
+            Witness::Watch if !self.by_name.contains_key(name) => {
+                self.origins.insert(name.clone(), Origin::untraced(Cause::Seen))
+            }
+            Witness::Watch | Witness::List => self.origins.remove(name),
+        };
     }
 }

@@ -6,8 +6,10 @@ mod name_filter;
 mod naming;
 mod origin;
 mod port_names;
+mod tracker;
 
-pub use index::{NameIndex, Reindexed};
+pub use index::{NameIndex, Witness};
 pub use name_filter::{NameFilter, NamePattern};
 pub use naming::{Export, Source, default_name, name_service};
-pub use origin::{Origin, trace};
+pub use origin::{Feed, Origin};
+pub use tracker::NameTracker;

@@ -14,7 +14,7 @@ use crate::{
     kubernetes::{Service, ServiceType, Spec, marks},
     object_key::ObjectKey,
     status::{Condition, Diagnosis, Reason, Subject},
-    to_consul::config::Rules,
+    to_consul::config::{NodeAddressType, Rules},
 };
 
 /// Where an export's addresses come from.
@@ -22,7 +22,7 @@ use crate::{
 pub enum Source {
     ExternalIps,
     Balancer,
-    Nodes,
+    Nodes(NodeAddressType),
     ClusterIp,
     Pods,
     /// The Ingress or the route in front of the pods, if there is one.
@@ -55,7 +55,36 @@ pub fn default_name(key: &ObjectKey, rules: &Rules) -> CompactString {
     format_compact!("{}{}{dash}{suffix}", rules.prefix, key.name)
 }
 
+/// Whether the flags that choose among Services and names count.
+#[derive(Clone, Copy, PartialEq)]
+enum Filters {
+    Applied,
+    Lifted,
+}
+
+/// What a Service's type and its annotation say about its addresses.
+enum SourceChoice {
+    Use(Source),
+    LeftOut(&'static str),
+    Invalid(Diagnosis),
+}
+
+pub const NAMESPACE_LEFT_OUT: &str = "-allow-k8s-namespace or -deny-k8s-namespace leaves out its namespace";
+
 pub fn name_service(key: &ObjectKey, service: &Service, rules: &Rules) -> Naming {
+    if !rules.source_namespaces.admits(&key.namespace) {
+        return Naming { left_out: Some(NAMESPACE_LEFT_OUT.into()), ..Naming::default() };
+    }
+    name_as(default_name(key, rules), Filters::Applied, key, service, rules)
+}
+
+/// What the Service would be exported as if no flag left it out, and if this were its name without an annotation.
+pub fn unfiltered(default: CompactString, key: &ObjectKey, service: &Service, rules: &Rules) -> Naming {
+    name_as(default, Filters::Lifted, key, service, rules)
+}
+
+fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &Service, rules: &Rules) -> Naming {
+    let is_filtered = filters == Filters::Applied;
     let mut naming = Naming::default();
     let mut conditions = Vec::new();
     let mut report = |reason, diagnosis| conditions.push(Condition::new(service.subject(key), reason, diagnosis));
@@ -70,9 +99,11 @@ pub fn name_service(key: &ObjectKey, service: &Service, rules: &Rules) -> Naming
         _ if declares_import && !service.spec.as_ref().is_ok_and(|spec| spec.has_selector) => {
             Some(format!("its annotation {} makes it an import; remove that", marks::IMPORT))
         }
-        _ if !service.selected => Some("its labels don't match -k8s-service-selector; change either".into()),
+        _ if is_filtered && !service.selected => {
+            Some("its labels don't match -k8s-service-selector; change either".into())
+        }
         Some(false) => Some(format!("its annotation {} is false; remove it, or set it to true", annotations::SYNC)),
-        None if !rules.sync_by_default => {
+        None if is_filtered && !rules.sync_by_default => {
             Some(format!("-k8s-default-sync is false; annotate it with {}=true", annotations::SYNC))
         }
         _ => None,
@@ -80,13 +111,13 @@ pub fn name_service(key: &ObjectKey, service: &Service, rules: &Rules) -> Naming
     if naming.left_out.is_none() {
         let mut unknown =
             |why: Diagnosis| report(Reason::Unknown, why.meanwhile("What is already exported stays as it is"));
-        let has_own_name = add_exports(&mut naming, key, service, rules, &mut unknown);
+        let has_own_name = add_exports(&mut naming, default, filters, (key, service), rules, &mut unknown);
         if naming.left_out.is_none() {
             add_port_exports(&mut naming, service, has_own_name, &mut unknown);
         }
         let mut is_own = has_own_name;
         naming.exports.retain(|export| {
-            let refusal = rules.names.refusal(&export.name.name, &key.namespace);
+            let refusal = if is_filtered { rules.names.refusal(&export.name.name, &key.namespace) } else { None };
             if mem::take(&mut is_own) {
                 naming.left_out = refusal.as_ref().map(ToString::to_string);
             }
@@ -103,8 +134,9 @@ pub fn name_service(key: &ObjectKey, service: &Service, rules: &Rules) -> Naming
 /// Returns whether the first export is the one under the Service's own name.
 fn add_exports(
     naming: &mut Naming,
-    key: &ObjectKey,
-    service: &Service,
+    default: CompactString,
+    filters: Filters,
+    (key, service): (&ObjectKey, &Service),
     rules: &Rules,
     unknown: &mut dyn FnMut(Diagnosis),
 ) -> bool {
@@ -117,15 +149,17 @@ fn add_exports(
     };
     let spec = service.spec.as_ref().map_err(Diagnosis::new);
 
-    match (spec.clone().and_then(|spec| source(spec, annotations, rules)), annotations.name(annotations::NAME)) {
-        (Ok(Err(rule)), _) => naming.left_out = Some(rule.into()),
+    let choice = spec.clone().map_or_else(SourceChoice::Invalid, |spec| source(spec, annotations, filters, rules));
+    match (choice, annotations.name(annotations::NAME).map(|name| name.map_or(default, Into::into))) {
+        (SourceChoice::LeftOut(rule), _) => naming.left_out = Some(rule.into()),
         (_, Err(why)) => {
             naming.name_unknown = true;
             unknown(why);
         }
-        (source, Ok(name)) => {
-            let source = source.map_err(&mut *unknown).ok().and_then(Result::ok);
-            naming.exports.push(export(name.map_or_else(|| default_name(key, rules), Into::into), source));
+        (SourceChoice::Use(source), Ok(name)) => naming.exports.push(export(name, Some(source))),
+        (SourceChoice::Invalid(why), Ok(name)) => {
+            naming.exports.push(export(name, None));
+            unknown(why);
         }
     }
     let has_own_name = !naming.exports.is_empty();
@@ -153,7 +187,7 @@ fn add_exports(
     has_own_name
 }
 
-/// They take their addresses from the export under the Service's own name. Without that, `name_unknown` is set already.
+/// Names for ports take their addresses from the export under the Service's own name.
 fn add_port_exports(naming: &mut Naming, service: &Service, has_own_name: bool, unknown: &mut dyn FnMut(Diagnosis)) {
     let Some(list) = Annotations(&service.annotations).get(annotations::PORT_NAMES).filter(|_| has_own_name) else {
         return;
@@ -181,19 +215,26 @@ fn add_port_exports(naming: &mut Naming, service: &Service, has_own_name: bool, 
     }
 }
 
-/// The outer error is a wrong annotation. The inner one is a rule that leaves the Service out.
-fn source(spec: &Spec, annotations: Annotations, rules: &Rules) -> Result<Result<Source, &'static str>, Diagnosis> {
-    let Some(choice) = annotations.address()? else {
-        return Ok(match spec.kind {
-            ServiceType::ExternalName => Err("it is an ExternalName Service, which has no address; use another type"),
-            ServiceType::ClusterIp if !rules.sync_cluster_ip => {
-                Err("-sync-clusterip-services is false; set it, or annotate the Service with catalog-sync/address")
-            }
-            _ if !spec.external_ips.is_empty() => Ok(Source::ExternalIps),
-            ServiceType::NodePort => Ok(Source::Nodes),
-            ServiceType::LoadBalancer if !rules.balancer_pods => Ok(Source::Balancer),
-            ServiceType::LoadBalancer | ServiceType::ClusterIp => Ok(Source::FrontOrPods),
-        });
+fn source(spec: &Spec, annotations: Annotations, filters: Filters, rules: &Rules) -> SourceChoice {
+    use SourceChoice::{Invalid, LeftOut, Use};
+    let nodes = Source::Nodes(rules.node_port_address);
+    let choice = match annotations.address() {
+        Ok(Some(choice)) => choice,
+        Err(why) => return Invalid(why),
+        Ok(None) => {
+            return match spec.kind {
+                ServiceType::ExternalName => {
+                    LeftOut("it is an ExternalName Service, which has no address; use another type")
+                }
+                ServiceType::ClusterIp if filters == Filters::Applied && !rules.sync_cluster_ip => LeftOut(
+                    "-sync-clusterip-services is false; set it, or annotate the Service with catalog-sync/address",
+                ),
+                _ if !spec.external_ips.is_empty() => Use(Source::ExternalIps),
+                ServiceType::NodePort => Use(nodes),
+                ServiceType::LoadBalancer if !rules.balancer_pods => Use(Source::Balancer),
+                ServiceType::LoadBalancer | ServiceType::ClusterIp => Use(Source::FrontOrPods),
+            };
+        }
     };
     let (source, fits, need) = match choice {
         AddressChoice::Pods => {
@@ -202,19 +243,19 @@ fn source(spec: &Spec, annotations: Annotations, rules: &Rules) -> Result<Result
         AddressChoice::Balancer => {
             (Source::Balancer, spec.kind == ServiceType::LoadBalancer, "balancer needs type LoadBalancer")
         }
-        AddressChoice::Nodes => (
-            Source::Nodes,
-            spec.ports.iter().any(|port| port.node_port.is_some()),
-            "nodes needs a Service with node ports",
-        ),
+        AddressChoice::Nodes => {
+            (nodes, spec.ports.iter().any(|port| port.node_port.is_some()), "nodes needs a Service with node ports")
+        }
         AddressChoice::ClusterIp => {
             (Source::ClusterIp, !spec.cluster_ips.is_empty(), "cluster-ip needs a Service that has one")
         }
     };
     if fits {
-        Ok(Ok(source))
+        Use(source)
     } else {
-        Err(Diagnosis::new(format!("the annotation {} doesn't fit: {need}", annotations::ADDRESS))
-            .with_fix("change either"))
+        Invalid(
+            Diagnosis::new(format!("the annotation {} doesn't fit: {need}", annotations::ADDRESS))
+                .with_fix("change either"),
+        )
     }
 }

@@ -1,106 +1,223 @@
-//! Traces a name that is no longer asked for back to the Services that it was exported from.
+//! Traces the names that Consul holds and no Service asks for back to the Services that they were exported from.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use compact_str::CompactString;
+use ahash::AHashSet;
+use compact_str::{CompactString, format_compact};
 
-use super::naming::{default_name, name_service};
+use super::naming::{Export, NAMESPACE_LEFT_OUT, default_name, name_service, unfiltered};
 use crate::{
+    catalog::Shard,
     consul::{Instance, ServiceName},
-    kubernetes::{Cluster, Dependency, NamespaceFilter, Service},
+    kubernetes::{Cluster, OwnerSetting, Service},
     object_key::ObjectKey,
+    reconcile::Cause,
     to_consul::{
-        plan::Inputs,
+        config::Rules,
+        node::claim_key,
+        plan::{Inputs, readiness},
         translate::{NAMESPACE_META, POD_NAME_META, instance_id},
     },
 };
 
-/// Where a name's instances came from, as far as the cluster still showed that when it was traced.
+const RENAMED: &str = "its Service now gets another name, as from another -consul-service-prefix";
+
+/// Why a name is no longer asked for, and what it follows while its removal is held.
+#[derive(Clone)]
 pub struct Origin {
-    services: BTreeSet<ObjectKey>,
-    /// The IDs of the instances that stand for one pod or address that one of those had.
-    traced: HashSet<CompactString>,
+    pub cause: Cause,
+    /// As its instances have it.
+    pub spelling: CompactString,
+    /// Those that its instances came from.
+    pub namespaces: BTreeSet<CompactString>,
+    pub feeds: Vec<Feed>,
 }
 
-/// The pods' names and the addresses of a Service, each with its address.
-fn marks_of<'a>(key: &ObjectKey, cluster: &'a Cluster) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-    let own = cluster.services.objects().get(key).into_iter().flat_map(Service::addresses);
-    let pods = cluster.slices.of_service(key).flat_map(|(_, slice)| slice.pods.as_deref().unwrap_or_default());
-    let pods = pods.map(|pod| (pod.target().map_or(pod.address.as_str(), |(_, name)| name), pod.address.as_str()));
-    own.map(|address| (address.as_str(), address.as_str())).chain(pods)
-}
-
-/// Its namespace in Kubernetes, and its pod's name or else its address.
-fn mark_of(instance: &Instance) -> (CompactString, CompactString) {
-    let mut meta = instance.meta.pairs();
-    (meta.remove(NAMESPACE_META).unwrap_or_default(), meta.remove(POD_NAME_META).unwrap_or(instance.address.clone()))
-}
-
-fn instances<'a>(name: &'a ServiceName, inputs: Inputs<'a>) -> impl Iterator<Item = &'a Instance> {
-    inputs.nodes.named(name).map(|(_, instance)| &**instance).filter(|instance| instance.has_tag(&inputs.rules.tag))
-}
-
-/// All at once, since it walks the whole cluster.
-pub fn trace(names: &[&ServiceName], inputs: Inputs) -> BTreeMap<ServiceName, Origin> {
-    let mut by_mark = HashMap::<_, Vec<_>>::new();
-    let mut by_name = HashMap::new();
-    for key in inputs.cluster.services.objects().keys().filter(|_| !names.is_empty()) {
-        by_name.insert((key.namespace.clone(), default_name(key, inputs.rules)), key);
-        for (mark, address) in marks_of(key, inputs.cluster) {
-            by_mark.entry((key.namespace.as_str(), mark)).or_default().push((key, address));
-        }
-    }
-    let origin = |name: &ServiceName| {
-        let mut origin =
-            Origin { services: inputs.index.services_of(name).iter().cloned().collect(), traced: [].into() };
-        for instance in instances(name, inputs) {
-            let (namespace, mark) = mark_of(instance);
-            let backers = by_mark.get(&(&*namespace, &*mark)).map_or(&[][..], |keys| keys);
-            // The instance of an Ingress or a route names a pod too, but outlives it.
-            let stands_for =
-                |address| instance.address == address || instance.id == instance_id(&instance.name, address);
-            if backers.iter().any(|(_, address)| stands_for(*address)) {
-                origin.traced.insert(instance.id.clone());
-            }
-            // Several Services may select one pod, and then the one with this very name is meant, if it is among them.
-            let namesake = by_name.get(&(namespace.clone(), instance.name.clone()));
-            match namesake.filter(|namesake| backers.is_empty() || backers.iter().any(|(key, _)| key == *namesake)) {
-                Some(key) => origin.services.extend([(*key).clone()]),
-                None => origin.services.extend(backers.iter().map(|(key, _)| (*key).clone())),
-            }
-        }
-        origin
-    };
-    names.iter().map(|name| ((*name).clone(), origin(name))).collect()
+/// One export of a Service that would have the name under other flags.
+#[derive(Clone)]
+pub struct Feed {
+    pub service: ObjectKey,
+    /// The export's name with no prefix and no suffix, which tells it from the Service's others.
+    plain: CompactString,
+    /// The export's name under the present flags.
+    pub successor: ServiceName,
+    /// False if the Service may only resemble the true one. Its pods then update instances, and add none.
+    pub takes_arrivals: bool,
 }
 
 impl Origin {
-    pub fn dependencies(&self) -> impl Iterator<Item = Dependency> {
-        self.services.iter().flat_map(|key| [Dependency::Service(key.clone()), Dependency::SlicesOf(key.clone())])
+    pub(super) fn untraced(cause: Cause) -> Self {
+        Self { cause, spelling: CompactString::default(), namespaces: BTreeSet::new(), feeds: Vec::new() }
     }
+}
 
-    pub fn has_gone(&self, cluster: &Cluster) -> bool {
-        !self.services.is_empty() && self.services.iter().all(|key| !cluster.services.objects().contains_key(key))
+impl Feed {
+    /// `None` once the Service's own annotations have ended the export.
+    pub fn export(&self, service: &Service, rules: &Rules) -> Option<Export> {
+        let naming = unfiltered(self.service.name.clone(), &self.service, service, rules);
+        let unknown =
+            || Export { spelling: self.plain.clone(), name: self.successor.clone(), source: None, port: None };
+        naming
+            .exports
+            .into_iter()
+            .find(|export| export.spelling == self.plain)
+            .or_else(|| naming.name_unknown.then(unknown))
     }
+}
 
-    /// Tells the instances whose pod or address has gone since they were traced.
-    pub fn departures<'a>(&'a self, cluster: &'a Cluster) -> impl Fn(&Instance) -> bool + use<'a> {
-        let marks = self.services.iter().flat_map(|key| marks_of(key, cluster));
-        let present: HashSet<_> = marks.map(|(mark, _)| mark).collect();
-        move |instance| self.traced.contains(&instance.id) && !present.contains(mark_of(instance).1.as_str())
-    }
+/// The Services of one namespace, by the names that they could have under other flags.
+#[derive(Default)]
+struct Suspects {
+    /// Each feed comes with whether a prefix may stand before that name.
+    by_name: HashMap<CompactString, Vec<(Feed, bool)>>,
+    /// Those that a flag leaves out, and whose name can't be told either.
+    nameless: Vec<Feed>,
+}
 
-    /// Why the name is no longer asked for.
-    pub fn cause(&self, name: &ServiceName, namespaces: &NamespaceFilter, inputs: Inputs) -> String {
-        let from = instances(name, inputs).next().map(|instance| mark_of(instance).0).unwrap_or_default();
-        let service = self.services.iter().find_map(|key| inputs.cluster.services.objects().get_key_value(key));
-        match service.map(|(key, service)| name_service(key, service, inputs.rules).left_out) {
-            _ if !inputs.index.services_of(name).is_empty() => "its Service has no address to export",
-            Some(Some(rule)) => return rule,
-            Some(None) => "its Service now gets another name, as from another -consul-service-prefix",
-            None if from.is_empty() || namespaces.admits(&from) => "its Service is gone, or this is another cluster",
-            None => "-allow-k8s-namespace or -deny-k8s-namespace leaves out its namespace",
+fn suspects_in(namespace: &str, Inputs { cluster, index, rules, .. }: Inputs) -> Suspects {
+    let mut suspects = Suspects::default();
+    for (key, service) in cluster.services.in_namespace(namespace) {
+        let feed = |plain, successor| Feed { service: key.clone(), plain, successor, takes_arrivals: true };
+        let defaults = [key.name.clone(), format_compact!("{}-{namespace}", key.name), default_name(key, rules)];
+        let [plain, suffixed, present] = defaults.map(|default| unfiltered(default, key, service, rules));
+        if plain.name_unknown && index.names_of(key).is_empty() && index.nameless().all(|known| known != key) {
+            let successor = ServiceName::new(&rules.namespaces.of(namespace), &default_name(key, rules));
+            suspects.nameless.push(feed(key.name.clone(), successor));
         }
-        .into()
+        for ((plain, suffixed), present) in plain.exports.into_iter().zip(suffixed.exports).zip(present.exports) {
+            let feed = feed(plain.spelling, present.name);
+            // A name from an annotation is the same under any flags.
+            let takes_prefix = plain.name != suffixed.name;
+            if takes_prefix {
+                suspects.by_name.entry(suffixed.name.name).or_default().push((feed.clone(), true));
+            }
+            suspects.by_name.entry(plain.name.name).or_default().push((feed, takes_prefix));
+        }
     }
+    suspects
+}
+
+/// Whether any of the instances stands for one of the Service's pods or addresses.
+fn shares_an_address(service: &ObjectKey, instances: &[&Instance], cluster: &Cluster) -> bool {
+    let Some(first) = instances.first() else { return false };
+    let ids: HashSet<_> = instances.iter().map(|instance| &instance.id).collect();
+    addresses_of(service, cluster).any(|address| ids.contains(&instance_id(&first.name, address)))
+}
+
+fn addresses_of<'a>(service: &ObjectKey, cluster: &'a Cluster) -> impl Iterator<Item = &'a CompactString> {
+    let own = cluster.services.objects().get(service).into_iter().flat_map(Service::addresses);
+    own.chain(cluster.pods_of(service).map(|pod| &pod.address))
+}
+
+/// Each Service that has this very name but for a filter, and the one that most likely had it under another prefix.
+fn feeds_among(suspects: &Suspects, name: &ServiceName, instances: &[&Instance], inputs: Inputs) -> Vec<Feed> {
+    let present = inputs.index.services_of(name);
+    let endings = name.name.char_indices();
+    let endings = endings.filter_map(|(start, _)| Some((start, suspects.by_name.get(&name.name[start..])?)));
+    let fitting = endings.flat_map(|(start, found)| {
+        found.iter().filter(move |(_, takes_prefix)| start == 0 || *takes_prefix).map(|(feed, _)| feed)
+    });
+    let fitting = fitting.filter(|feed| !present.contains(&feed.service));
+    let (exact, renamed): (Vec<_>, Vec<_>) = fitting.partition(|feed| feed.successor.name == name.name);
+    let has_instances = |feed: &Feed| shares_an_address(&feed.service, instances, inputs.cluster);
+    let nameless = suspects.nameless.iter().filter(|feed| feed.successor == *name || has_instances(feed));
+    let mut feeds: Vec<_> = exact.into_iter().chain(nameless).cloned().collect();
+    if feeds.is_empty() {
+        feeds.extend(likeliest(renamed, instances, inputs));
+    }
+    // A name that Services still ask for is held only for one that is seen to have instances in it.
+    feeds.retain(|feed| present.is_empty() || has_instances(feed));
+    feeds.dedup_by(|a, b| a.service == b.service);
+    feeds
+}
+
+fn likeliest(renamed: Vec<&Feed>, instances: &[&Instance], inputs: Inputs) -> Option<Feed> {
+    let likeness = |feed: &Feed| {
+        let is_displaced = inputs.ours(&feed.successor).next().is_none();
+        (shares_an_address(&feed.service, instances, inputs.cluster), is_displaced)
+    };
+    // Of equals the last wins, which is the longest ending.
+    let best = renamed.into_iter().rev().map(|feed| (feed, likeness(feed))).max_by_key(|(_, likeness)| *likeness);
+    match best {
+        None | Some((_, (false, false))) => None,
+        Some((feed, (shares, is_displaced))) => {
+            let is_exported = inputs.index.services_of(&feed.successor).contains(&feed.service);
+            Some(Feed { takes_arrivals: is_displaced && (shares || is_exported), ..feed.clone() })
+        }
+    }
+}
+
+/// Whether the claim shows that the instances are from this very cluster.
+///
+/// An ID from `-owner-id=NAME` goes wherever the flags go, to an empty etcd too. So it also takes a pod that is here.
+fn is_same_cluster(owner: Option<&str>, setting: &OwnerSetting, inputs: Inputs) -> bool {
+    let claim = inputs.nodes.record(Shard::BASE).and_then(|node| node.meta.get(&claim_key(&inputs.rules.tag)));
+    let has_its_pod = |name: &ServiceName| {
+        let pods = inputs.index.services_of(name).iter().flat_map(|service| inputs.cluster.pods_of(service));
+        let pods: HashSet<_> = pods.filter_map(|pod| Some((pod.address.as_str(), pod.target()?.1))).collect();
+        inputs.ours(name).any(|(_, instance)| {
+            instance.meta.get(POD_NAME_META).is_some_and(|pod| pods.contains(&(instance.address.as_str(), pod)))
+        })
+    };
+    owner.is_some()
+        && claim.map(String::as_str) == owner
+        && (*setting == OwnerSetting::Auto || inputs.index.names().any(has_its_pod))
+}
+
+/// A quick look, since it is taken at every name after each list.
+pub fn needs_tracing(name: &ServiceName, inputs: Inputs) -> bool {
+    let (services, mut instances) = (inputs.index.services_of(name), inputs.ours(name));
+    if services.is_empty() {
+        return inputs.index.is_unexplained(name) && instances.next().is_some();
+    }
+    let addresses: AHashSet<_> = services.iter().flat_map(|service| addresses_of(service, inputs.cluster)).collect();
+    instances.any(|(_, instance)| !addresses.contains(&instance.address))
+}
+
+/// A name is left out of the result until the namespaces of its instances have been listed, and if the Services that
+/// ask for it are all that it came from.
+pub fn trace(
+    names: Vec<ServiceName>,
+    owner: Option<&str>,
+    setting: &OwnerSetting,
+    inputs: Inputs,
+) -> Vec<(ServiceName, Origin)> {
+    let Inputs { cluster, nodes, rules, .. } = inputs;
+    let is_same_cluster = !names.is_empty() && is_same_cluster(owner, setting, inputs);
+    let is_watched = |namespace: &CompactString| {
+        rules.source_namespaces.admits(namespace) || cluster.also_watched.contains(namespace)
+    };
+    let mut suspects = HashMap::new();
+    let origin = |name: ServiceName| {
+        let mut by_namespace = BTreeMap::<CompactString, Vec<&Instance>>::new();
+        for (shard, instance) in inputs.ours(&name) {
+            let namespace = readiness::namespace(nodes, shard, instance).or(instance.meta.get(NAMESPACE_META));
+            by_namespace.entry(namespace.unwrap_or_default().into()).or_default().push(instance);
+        }
+        let mut feeds = Vec::new();
+        for (namespace, instances) in &by_namespace {
+            if cluster.is_listing(namespace) || !cluster.services.state(namespace).is_synced() {
+                return None;
+            }
+            let suspects = suspects.entry(namespace.clone()).or_insert_with(|| suspects_in(namespace, inputs));
+            feeds.extend(feeds_among(suspects, &name, instances, inputs));
+        }
+        if feeds.is_empty() && !inputs.index.services_of(&name).is_empty() {
+            return None;
+        }
+        let service = feeds.first().and_then(|feed| cluster.services.objects().get_key_value(&feed.service));
+        let cause = match service {
+            Some((key, service)) => {
+                Cause::Excluded(name_service(key, service, rules).left_out.unwrap_or(RENAMED.into()))
+            }
+            None if by_namespace.contains_key("") => Cause::Missing,
+            None if !by_namespace.keys().all(is_watched) => Cause::Excluded(NAMESPACE_LEFT_OUT.into()),
+            None if is_same_cluster => Cause::Gone,
+            None => Cause::Missing,
+        };
+        let spelling = by_namespace.values().flatten().next()?.name.clone();
+        let namespaces = by_namespace.into_keys().filter(|namespace| !namespace.is_empty()).collect();
+        Some((name, Origin { cause, spelling, namespaces, feeds }))
+    };
+    names.into_iter().filter_map(origin).collect()
 }

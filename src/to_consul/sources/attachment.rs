@@ -72,7 +72,7 @@ fn is_granted(kind: RouteKind, route: &ObjectKey, search: &Search) -> Result<boo
         (route.namespace != namespace).then(|| search.view.gateway_api(Dependency::GrantsIn(namespace.clone())));
     let Some(stores) = stores.flatten() else { return Ok(true) };
     listed(stores.grants.state(""))?;
-    let grants = || stores.grants.in_namespace(namespace);
+    let grants = || stores.grants.in_namespace(namespace).map(|(_, grant)| grant);
     if grants().flatten().any(|grant| grant.allows(kind, &route.namespace, name)) {
         return Ok(true);
     }

@@ -8,16 +8,16 @@ use super::{
 };
 use crate::{kubernetes::NodeLookup, status::Diagnosis, to_consul::config::NodeAddressType};
 
-pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
+pub fn targets<'a>(kind: NodeAddressType, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     let (ports, mut addresses) = (search.ports.of_service(search.spec, true), AHashMap::new());
     let (pods, mut unfit) = (pods::targets(search), Unfit::default());
     let on_its_node = |target: Target<'a>| {
         let node = target.pod?.node()?;
-        let address = (*addresses.entry(node).or_insert_with(|| address_of(node, search, &mut unfit)))?;
+        let address = (*addresses.entry(node).or_insert_with(|| address_of(node, kind, search, &mut unfit)))?;
         Some(Target { address, ports: ports.clone(), ..target })
     };
     let targets = pods.into_iter().filter_map(on_its_node).collect();
-    let kind = match search.rules.node_port_address {
+    let kind = match kind {
         NodeAddressType::ExternalOnly => "ExternalIP",
         NodeAddressType::InternalOnly => "InternalIP",
         NodeAddressType::ExternalFirst => "ExternalIP or InternalIP",
@@ -44,11 +44,16 @@ struct Unfit<'a> {
     first_failure: Option<String>,
 }
 
-fn address_of<'a>(node: &'a str, search: &mut Search<'a, '_>, unfit: &mut Unfit<'a>) -> Option<&'a str> {
+fn address_of<'a>(
+    node: &'a str,
+    kind: NodeAddressType,
+    search: &mut Search<'a, '_>,
+    unfit: &mut Unfit<'a>,
+) -> Option<&'a str> {
     match search.view.node(node) {
         NodeLookup::Found(addresses) => {
             let (external, internal) = (addresses.external.as_deref(), addresses.internal.as_deref());
-            let address = match search.rules.node_port_address {
+            let address = match kind {
                 NodeAddressType::ExternalOnly => external,
                 NodeAddressType::InternalOnly => internal,
                 NodeAddressType::ExternalFirst => external.or(internal),

@@ -33,7 +33,7 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
             }
             continue;
         }
-        for pod in pods.unwrap_or_default().iter().filter(|pod| search.view.shows(pod)) {
+        for pod in pods.unwrap_or_default() {
             let (address, ready) = (&pod.address, Some(pod.ready));
             match positions.entry(address) {
                 Entry::Occupied(first) => targets[*first.get()].ready = targets[*first.get()].ready.max(ready),

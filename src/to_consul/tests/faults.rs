@@ -183,3 +183,25 @@ async fn a_node_that_turns_out_to_be_an_agents_is_reported() {
     settle().await;
     assert!(sync.reports(Reason::Taken, "belongs to a Consul agent"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_just_after_a_move_takes_no_instance_for_its_own_copy() {
+    let mut sync = web().await;
+    let snapshot = sync.consul.state().catalog.clone();
+    sync.restart(&["-consul-node-shards=64"]).await;
+    sync.consul.restore_and_move_on(snapshot).await;
+    sleep(Duration::from_mins(1)).await;
+    assert!(sync.history().iter().all(|exports| exports.len() == 1));
+    assert_ne!(sync.only_instance()["Node"], NODE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_leader_during_a_registration_is_no_refusal() {
+    let mut sync = web().await;
+    sync.restart(&["-consul-multiport"]).await;
+    sync.consul.state().failing_registrations = 1;
+    sync.kubernetes.put(&slice("shop/web.b", &["10.0.0.2"]));
+    sleep(Duration::from_millis(10)).await;
+    assert_eq!(sync.exports().len(), 2);
+    assert!(!sync.reports(Reason::Refused, ""));
+}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    fakes::{Harness, settle},
+    fakes::{FakeKubernetes, Harness, settle},
     fixtures::{ingress, node, service, slice},
     status::Reason,
 };
@@ -65,12 +65,11 @@ async fn a_name_whose_service_has_lost_every_address_counts_too() {
     let mut manifests: Vec<_> = (0..10).flat_map(app).chain(services).collect();
     manifests.push(node("node-a", &[("InternalIP", "192.0.2.1")]));
     let mut sync = Harness::with(&[GOOD[0], "-node-port-sync-type=InternalOnly"], &manifests).await;
-    let before = sync.exports();
     assert!(sync.restart(&GOOD).await.is_empty());
     assert!(sync.reports(Reason::Held, "no address"));
     sync.put(&slice("shop/s0.a", &["!10.0.0.1", "10.0.0.2"])).await;
-    assert_eq!(sync.exports(), before);
-    assert!(!before.is_empty());
+    assert_eq!(sync.exports()[..2], ["s0 192.0.2.1:30000 critical", "s0 192.0.2.1:30000 passing"]);
+    assert_eq!(sync.exports().len(), 20);
 }
 
 #[tokio::test(start_paused = true)]
@@ -173,4 +172,64 @@ async fn without_a_limit_over_half_goes_and_is_noted() {
         assert!(sync.is_ready());
         assert_eq!(sync.has_noted_mass_removal("to_consul"), is_noted);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_name_follows_its_pods_and_going_back_is_enough() {
+    for typo in ["-allow-k8s-namespace=shpo", "-k8s-service-selector=taem=shop", "-consul-service-prefix=x-"] {
+        let mut sync = ten_apps().await;
+        sync.restart(&[GOOD[0], GOOD[1], typo]).await;
+        sync.put(&slice("shop/s0.a", &["!10.0.0.2", "10.0.0.3"])).await;
+        assert_eq!(sync.exports()[..2], ["s0 10.0.0.2:8080 critical", "s0 10.0.0.3:8080 passing"], "{typo}");
+        assert_eq!(sync.exports().len(), 20, "{typo}");
+        assert!(sync.restart(&GOOD).await.is_empty(), "{typo}");
+        assert!(sync.is_ready(), "{typo}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_typo_leaves_no_name_to_its_canary_alone() {
+    let mut sync = ten_apps().await;
+    sync.put(&service("shop/canary", &[("name", "s0")], json!({}))).await;
+    sync.put(&slice("shop/canary.a", &["10.1.0.1"])).await;
+    assert!(sync.restart(&[GOOD[0], GOOD[1], "-consul-service-prefix=x-"]).await.is_empty());
+    assert!(sync.reports(Reason::Held, "10 of 10"));
+
+    sync.restart(&[GOOD[0], "-removal-limit=100%", "-consul-service-prefix=x-"]).await;
+    assert_eq!(sync.exports()[..2], ["s0 10.1.0.1:8080 passing", "x-s0 10.0.0.1:8080 passing"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_without_pods_are_never_held() {
+    let mut sync = ten_apps().await;
+    sync.crash();
+    (0..8).for_each(|number| sync.kubernetes.put(&slice(&format!("shop/s{number}.a"), &[])));
+    sync.restart(&GOOD).await;
+    assert_eq!(sync.exports().len(), 4);
+    assert!(sync.is_ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_that_a_standby_saw_being_deleted_are_never_held() {
+    let (mut leader, flags) = (ten_apps().await, [GOOD[0], GOOD[1], "-leader-elect"]);
+    leader.restart(&flags).await;
+    let mut standby = leader.sibling();
+    standby.restart(&flags).await;
+    leader.crash();
+    (0..8).flat_map(app).for_each(|manifest| leader.kubernetes.delete(&manifest));
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(standby.exports().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_that_the_claimed_cluster_lacks_are_gone_and_another_clusters_are_held() {
+    let (mut sync, flags) = (ten_apps().await, [GOOD[0], GOOD[1], "-owner-id=east"]);
+    sync.restart(&flags).await;
+    restart_without(&mut sync, 6, &flags).await;
+    assert_eq!(sync.exports().len(), 8);
+
+    sync.kubernetes = FakeKubernetes::default();
+    sync.restart(&flags).await;
+    assert_eq!(sync.exports().len(), 8);
+    assert!(sync.reports(Reason::Held, "4 of 4"));
 }

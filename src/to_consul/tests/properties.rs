@@ -112,7 +112,7 @@ proptest! {
     }
 
     #[test]
-    fn plans_for_single_pods_end_where_a_whole_plan_does(history in history_of_pods(), shards in 1..4) {
+    fn pods_that_move_between_slices_leave_nothing_for_a_restart_to_write(history in history_of_pods(), shards in 1..4) {
         on_paused_clock(async {
             let (mut sync, shards) = (Harness::new(), format!("-consul-node-shards={shards}"));
             let flags = [&FLAGS[..], &[&shards]].concat();

@@ -10,7 +10,7 @@ use super::{
     ports::PortRule,
 };
 use crate::{
-    catalog::SOURCE_META,
+    catalog::{GIVE_WAY_META, SOURCE_META},
     consul::{Index, Instance, Meta},
     display,
     fingerprint::fingerprint,
@@ -121,7 +121,7 @@ fn find<'a>(source: Source, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
         Source::FrontOrPods => {
             ingress::targets(search).or_else(|| gateway::targets(search)).unwrap_or_else(|| pods(search))
         }
-        Source::Nodes => node_port::targets(search),
+        Source::Nodes(kind) => node_port::targets(kind, search),
         Source::Balancer => balancer::targets(search),
         Source::ExternalIps => balancer::external_ips(search),
         Source::ClusterIp => balancer::cluster_ips(search),
@@ -179,6 +179,9 @@ fn service_meta(
 ) -> BTreeMap<CompactString, CompactString> {
     let mut meta =
         BTreeMap::from([(SOURCE_META.0.into(), SOURCE_META.1.into()), (NAMESPACE_META.into(), key.namespace.clone())]);
+    if annotations.always_gives_way().map_err(|why| mistakes.push(why)).unwrap_or_default() {
+        meta.insert(GIVE_WAY_META.0.into(), GIVE_WAY_META.1.into());
+    }
     let ports = spec.ports.iter().map(|port| (format_compact!("port-{}", port.name), port.port.to_compact_string()));
     let annotated = annotations.meta().filter_map(|pair| pair.map_err(|why| mistakes.push(why)).ok());
     // With that key, a pod's instance would pass for a route's.

@@ -1,6 +1,6 @@
 //! What is known about the names that the list lacks: whether they are gone, or only out of sight.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use compact_str::CompactString;
 
@@ -12,9 +12,6 @@ use crate::{
     status::{Diagnosis, Reason},
     to_k8s::resources::Import,
 };
-
-/// The datacenter that consul-k8s's chart names unless it is told another, whatever the servers are called.
-const CHART_DEFAULT_DATACENTER: &str = "dc1";
 
 /// Why a name is missing, from the surest reason to remove its import to the surest not to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,14 +86,12 @@ pub struct DeletionCheck {
     pub names: Vec<CompactString>,
 }
 
-/// By the Service that is called after the names. Whoever plans owns it.
+/// The answers that are in, by the name of the import that they are about.
 #[derive(Default)]
 pub struct DeletionChecks {
     answered: HashMap<CompactString, (Import, Vec<DeletionAnswer>)>,
     /// ACL rules mind case, so a name that Consul spelt with capitals has to be asked about in that spelling.
     spellings: HashMap<CompactString, Vec<CompactString>>,
-    /// Those whose name has been in a list that stands in for an unknown datacenter's.
-    from_stand_in: HashSet<CompactString>,
 }
 
 impl DeletionChecks {
@@ -108,12 +103,10 @@ impl DeletionChecks {
         source: Option<&str>,
         listed: &Datacenter,
     ) -> Option<Vec<DeletionAnswer>> {
-        if let Datacenter::InsteadOf(wanted) = listed {
-            // consul-k8s and 0.1.0 name no datacenter in a target, so theirs may be from the one that is missing.
-            let may_be_from_there = wanted != CHART_DEFAULT_DATACENTER && !self.from_stand_in.contains(service);
-            if source.map_or(may_be_from_there, |source| source == wanted) {
-                return Some(vec![DeletionAnswer::OutOfReach(wanted.clone())]);
-            }
+        if let Datacenter::InsteadOf(wanted) = listed
+            && source == Some(wanted)
+        {
+            return Some(vec![DeletionAnswer::OutOfReach(wanted.clone())]);
         }
         // An answer holds only for the version of the import that it was about.
         self.answered
@@ -142,24 +135,19 @@ impl DeletionChecks {
         self.answered.insert(question.service, (question.import, answer));
     }
 
-    /// An answer is good for the next plan only, and only until Consul changes the name: rights and names come back.
     pub fn discard_answer(&mut self, service: &str) {
         self.answered.remove(service);
     }
 
     /// To be called before each plan. `listed` is the Service's name in the list, if it is there.
-    pub fn observe(&mut self, service: &str, listed: Option<&Vec<ListedName>>, from: &Datacenter, is_imported: bool) {
+    pub fn observe(&mut self, service: &str, listed: Option<&Vec<ListedName>>, is_imported: bool) {
         if listed.is_none() && is_imported {
             return;
         }
         self.spellings.remove(service);
-        self.from_stand_in.remove(service);
         let Some(listed) = listed else { return };
         if listed.iter().any(|spelling| spelling.name.contains(char::is_uppercase)) {
             self.spellings.insert(service.into(), listed.iter().map(|spelling| spelling.name.clone()).collect());
-        }
-        if matches!(from, Datacenter::InsteadOf(_)) {
-            self.from_stand_in.insert(service.into());
         }
     }
 }

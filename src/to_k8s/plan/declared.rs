@@ -1,7 +1,7 @@
 //! The plan for a declared import. The Service is its owner's, and only its slices are written.
 
 use super::{
-    loss::{keeps_endpoints, keeps_slices},
+    loss::{Following, follow_endpoints},
     model::{Dependency, Inputs, Plan},
     slices::{Wanted, plan_slices, report_doubt},
 };
@@ -10,6 +10,7 @@ use crate::{
     consul::ServiceRef,
     display,
     kubernetes::marks,
+    reconcile::{Cause, Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Declaration, Family, Mistake, Owner, Request, TAG},
@@ -17,27 +18,56 @@ use crate::{
     },
 };
 
-/// Returns whether it may have slices of ours.
-pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan) -> bool {
-    let (Inputs { service, rules, .. }, uid) = (inputs, declaration.uid.clone());
-    let subject = Subject::Declared(service.clone(), uid.clone());
-    if !rules.into_namespaces.admits(&service.namespace) {
+/// Whether a Service may keep the slices that we wrote for it.
+#[derive(PartialEq)]
+pub enum Slices {
+    InUse,
+    Surplus,
+}
+
+pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan) -> Slices {
+    let Inputs { service, rules, .. } = inputs;
+    let subject = Subject::Declared(service.clone(), declaration.uid.clone());
+    let rule = if rules.into_namespaces.admits(&service.namespace) {
+        let name = declaration.request.as_ref().ok().map(|request| &request.name);
+        let Some((name, rule)) = name.and_then(|name| Some((name, rules.name_filter(name)?))) else {
+            return plan_request(declaration, &subject, inputs, plan);
+        };
+        let why = format!("{} may not be imported: {rule}", display::excerpt(name, 255));
+        plan.report(&subject, Reason::Invalid, Diagnosis::new(why));
+        rule
+    } else {
         let is_served_by_another = inputs.stored_slices().any(|slice| !slice.is_written_by(&rules.namespace));
         if !is_served_by_another && !rules.export_namespaces.admits(&service.namespace) {
             plan.report(&subject, Reason::Invalid, marks::import_not_allowed(&service.namespace));
         }
-        return keeps_slices("-import-into-namespace leaves out its namespace", inputs, plan);
+        "-import-into-namespace leaves out its namespace".into()
+    };
+    if inputs.hold == Hold::On {
+        return plan_request(declaration, &subject, inputs, plan);
     }
+    let is_served =
+        inputs.stored_slices().any(|slice| slice.is_written_by(&rules.namespace) && slice.endpoints().next().is_some());
+    plan.fate = match (inputs.knows_slices(), is_served) {
+        (false, _) => Fate::Unknown,
+        (true, false) => Fate::Absent,
+        (true, true) => Fate::Goes(Cause::Excluded(rule)),
+    };
+    Slices::Surplus
+}
+
+fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, plan: &mut Plan) -> Slices {
+    let rules = inputs.rules;
     let request = match &declaration.request {
-        _ if declaration.terminating => return true,
         Ok(request) => request,
         Err(Mistake::Unfit(why)) => {
-            plan.report(&subject, Reason::Invalid, why.clone());
-            return false;
+            plan.report(subject, Reason::Invalid, why.clone());
+            plan.fate = Fate::Absent;
+            return Slices::Surplus;
         }
         Err(Mistake::Unclear(why)) => {
-            plan.report(&subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay as they are"));
-            return true;
+            plan.report(subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay as they are"));
+            return Slices::InUse;
         }
     };
     // Unlike a plain import, it never falls back to the servers' own datacenter: that would be another service.
@@ -46,29 +76,32 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
         Datacenter::Remote { name, .. } | Datacenter::InsteadOf(name) => Some(name.into()),
     });
     let source = ServiceRef { datacenter, name: request.name.clone() };
-    if let Some(rule) = rules.name_filter(&source.name) {
-        plan.report(&subject, Reason::Invalid, Diagnosis::new(format!("{source} may not be imported: {rule}")));
-        return keeps_slices(&rule, inputs, plan);
-    }
     plan.dependencies.push(Dependency::ConsulService(source.name.clone()));
-    let health = plan.follow(&source, &subject, inputs);
-    let (false, Some(health)) = (keeps_endpoints(&source, health, inputs, plan), health) else { return true };
+    let Following::Instances { health, spared } = follow_endpoints(&source, subject, inputs, plan) else {
+        return Slices::InUse;
+    };
     let ports = request.ports.first().map_or(PortUse::Unused, |first| PortUse::Own(Some(first.number)));
-    let choice = Choice { tag: request.tag.as_deref(), ports, ranges: &rules.ranges };
-    let (translation, has_none) =
-        (choice.translate(&health.members), !health.members.iter().any(|one| choice.includes(one)));
-    report_doubt(&source, health, has_none, &subject, plan);
+    let choice = Choice { tag: request.tag.as_deref(), ports, ranges: &rules.ranges, spared: &spared };
+    let translation = choice.translate(&health.members);
+    let has_none = !health.members.iter().any(|one| choice.includes(one));
+    report_doubt(&source, health, has_none, subject, plan);
     let nothing = (has_none && health.coverage == Coverage::Whole).then(|| nothing_matches(request, &source, health));
     for why in nothing.into_iter().chain(translation.diagnoses()).chain(misfits(request, &translation)) {
-        plan.report(&subject, Reason::Invalid, why);
+        plan.report(subject, Reason::Invalid, why);
     }
-    let owner = Owner { uid, is_headless: request.is_headless, importer: rules.namespace.as_str().into() };
+    let owner = Owner {
+        uid: declaration.uid.clone(),
+        is_headless: request.is_headless,
+        importer: rules.namespace.as_str().into(),
+    };
+    let (endpoints, is_terminating) = (translation.endpoints, declaration.terminating);
     plan_slices(
-        Wanted { endpoints: translation.endpoints, ports: &request.ports, owner, health, choice },
+        Wanted { endpoints, ports: &request.ports, owner, is_terminating, health, choice },
+        subject,
         inputs,
         plan,
     );
-    true
+    Slices::InUse
 }
 
 fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> Diagnosis {

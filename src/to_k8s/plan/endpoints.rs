@@ -1,7 +1,7 @@
 //! The plan for an import with `-import-endpoints`.
 
 use super::{
-    loss::keeps_endpoints,
+    loss::{Following, follow_endpoints},
     model::{Inputs, Plan},
     slices::{Wanted, plan_slices, report_doubt},
     step::Step,
@@ -9,7 +9,6 @@ use super::{
 use crate::{
     consul::ServiceRef,
     kubernetes::is_dns_name,
-    reconcile::Grounds,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Import, Owner, PORT_NAME, Port, Shape},
@@ -19,9 +18,9 @@ use crate::{
 
 pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inputs, plan: &mut Plan) {
     let (rules, subject) = (inputs.rules, Subject::Import(inputs.service.clone()));
-    let health = plan.follow(source, &subject, inputs);
-    let (false, Some(health)) = (keeps_endpoints(source, health, inputs, plan), health) else { return };
-    let choice = Choice { tag: None, ports: PortUse::Own(None), ranges: &rules.ranges };
+    let Following::Instances { health, spared } = follow_endpoints(source, &subject, inputs, plan) else { return };
+    let choice = Choice { tag: None, ports: PortUse::Own(None), ranges: &rules.ranges, spared: &spared };
+    let is_terminating = import.is_some_and(|import| import.terminating);
     let (mut translation, current) = (choice.translate(&health.members), import.map(|import| &import.shape));
     report_doubt(source, health, health.members.is_empty(), &subject, plan);
 
@@ -42,17 +41,22 @@ pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inpu
     let is_alias = shape.external_name.is_some();
     let on_service = match import {
         None => Some(Step::Create(shape)),
-        Some(import) => (import.shape != shape).then(|| Step::Reshape(import.clone(), shape)),
+        Some(import) => (import.shape != shape && !is_terminating).then(|| Step::Reshape(import.clone(), shape)),
     };
     if is_alias {
         plan.steps.extend(on_service);
-        return plan.remove_slices(inputs.stored_slices(), || Grounds::Replaced);
+        return plan.remove_slices(inputs.stored_slices());
     }
 
     let uid = import.map(|import| import.uid.as_str().into()).unwrap_or_default();
     let owner = Owner { uid, is_headless: true, importer: rules.namespace.as_str().into() };
     let ports = [Port { name: PORT_NAME.into(), number: 0, protocol: "TCP".into(), app_protocol: None }];
-    plan_slices(Wanted { endpoints: translation.endpoints, ports: &ports, owner, health, choice }, inputs, plan);
+    plan_slices(
+        Wanted { endpoints: translation.endpoints, ports: &ports, owner, is_terminating, health, choice },
+        &subject,
+        inputs,
+        plan,
+    );
     // A slice needs its Service's UID. But an alias turns headless only once it has slices, so it always resolves.
     let place = if import.is_none() { 0 } else { plan.steps.len() };
     plan.steps.splice(place..place, on_service);

@@ -5,7 +5,7 @@ use compact_str::CompactString;
 use super::{
     endpoints::plan_endpoints,
     model::{Inputs, Plan, Verdict},
-    orphan::plan_orphan,
+    orphan::{follow_recorded, plan_orphan},
     step::Step,
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     consul::ServiceRef,
     display,
     kubernetes::SyncState,
-    reconcile::Grounds,
+    reconcile::{Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Import, ServiceOwner, Shape},
@@ -25,20 +25,22 @@ use crate::{
 
 pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
     let (Inputs { service, list, rules, .. }, import) = (inputs, inputs.service_owner().and_then(ServiceOwner::import));
-    if import.is_some_and(|import| import.terminating) {
+    if let Some(import) = import.filter(|import| import.terminating) {
+        follow_recorded(import, inputs, plan);
+        plan.fate = Fate::Absent;
         return;
     }
-    let incumbent = import.and_then(|import| name_of(&service.name, import, rules));
+    let holder = import.and_then(|import| name_of(&service.name, import, rules));
     let (mut winner, mut losers, mut is_stuck) = (None, Vec::new(), false);
     for (name, spellings) in names_for(&service.name, &list.names, rules) {
-        let is_incumbent = incumbent == Some(name);
+        let is_holder = holder == Some(name);
         match translate(name, spellings, rules, &list.datacenter) {
-            Eligibility::Import | Eligibility::KeepOnly if is_incumbent => winner = Some(name),
+            Eligibility::Import | Eligibility::KeepOnly if is_holder => winner = Some(name),
             Eligibility::Import if inputs.service_owner().is_none() && winner.is_none() => winner = Some(name),
             Eligibility::Import => losers.push(name),
             Eligibility::Invalid(why) => {
                 plan.report(&subject(name), Reason::Invalid, why);
-                is_stuck |= is_incumbent;
+                is_stuck |= is_holder;
             }
             Eligibility::KeepOnly | Eligibility::Filtered(_) => {}
         }
@@ -47,13 +49,14 @@ pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
         (Some(name), None) if inputs.refusals.needs_leading_letter && starts_with_digit(&service.name) => {
             plan.report(&subject(name), Reason::Invalid, invalid_name(&service.name));
         }
-        (Some(name), _) => plan_winner(name, import, inputs, plan),
+        (Some(name), None) => plan_new(name, inputs, plan),
+        (Some(name), Some(_)) => plan_winner(name, import, inputs, plan),
         (None, Some(import)) if !is_stuck => plan_orphan(import, inputs, plan),
         (None, _) => {}
     }
     let is_leaving = matches!(plan.verdict, Verdict::Ask(_)) || matches!(plan.steps.first(), Some(Step::Remove(_)));
     for name in losers.into_iter().filter(|_| !is_leaving) {
-        report_loser(name, winner.map(CompactString::as_str).or(incumbent), inputs, plan);
+        report_loser(name, winner.map(CompactString::as_str).or(holder), inputs, plan);
     }
 }
 
@@ -64,7 +67,7 @@ fn subject(name: &str) -> Subject {
 fn report_loser(name: &str, holder: Option<&str>, inputs: Inputs, plan: &mut Plan) {
     let service = inputs.service;
     let why = match (inputs.service_owner(), holder) {
-        // The name leads to that very service, on its owner's terms.
+        // No conflict: the user's Service already imports this Consul service.
         (Some(ServiceOwner::Declared(declared)), _)
             if declared.request.as_ref().is_ok_and(|asked| asked.name == name) =>
         {
@@ -81,6 +84,13 @@ fn report_loser(name: &str, holder: Option<&str>, inputs: Inputs, plan: &mut Pla
     plan.report(&subject(name), Reason::Taken, why);
 }
 
+fn plan_new(name: &str, inputs: Inputs, plan: &mut Plan) {
+    if inputs.hold == Hold::Off {
+        plan_winner(name, None, inputs, plan);
+    }
+    plan.fate = inputs.renamed.get(name).map_or(Fate::Absent, |old| Fate::Replaces(old.clone()));
+}
+
 fn plan_winner(name: &str, import: Option<&Import>, inputs: Inputs, plan: &mut Plan) {
     let Inputs { list, rules, .. } = inputs;
     // A list that only stands in for the import's datacenter says nothing about where it should lead.
@@ -95,6 +105,7 @@ fn plan_winner(name: &str, import: Option<&Import>, inputs: Inputs, plan: &mut P
             plan,
         );
     }
+    plan.fate = Fate::Stays;
     let alias = Shape::alias(target(name, rules, &list.datacenter));
     match import {
         None => plan.steps.push(Step::Create(alias)),
@@ -104,7 +115,7 @@ fn plan_winner(name: &str, import: Option<&Import>, inputs: Inputs, plan: &mut P
 }
 
 /// An import that had endpoints keeps its marks until its slices are gone, so that a restart still looks for them.
-fn plan_alias(import: &Import, mut alias: Shape, inputs: Inputs, plan: &mut Plan) {
+pub fn plan_alias(import: &Import, mut alias: Shape, inputs: Inputs, plan: &mut Plan) {
     if import.shape.source.is_some() && *inputs.slices.state(&inputs.service.namespace) == SyncState::Listing {
         plan.verdict = Verdict::Unsynced;
         return;
@@ -115,5 +126,5 @@ fn plan_alias(import: &Import, mut alias: Shape, inputs: Inputs, plan: &mut Plan
     if import.shape != alias {
         plan.steps.push(Step::Reshape(import.clone(), alias));
     }
-    plan.remove_slices(inputs.stored_slices(), || Grounds::Replaced);
+    plan.remove_slices(inputs.stored_slices());
 }

@@ -1,52 +1,90 @@
 //! Tells when an import is about to lose all its endpoints at once, which `-removal-limit` counts as its removal.
 
+use std::{collections::BTreeSet, net::IpAddr};
+
 use super::model::{Inputs, Plan, Verdict};
 use crate::{
     catalog::Health,
     consul::{ImportedInstance, ServiceRef},
-    reconcile::Loss,
+    object_key::ObjectKey,
+    reconcile::{Cause, Exported, Fate, Hold},
+    status::Subject,
     to_k8s::{resources::Slice, translate::parse_ip},
 };
 
-pub const NOT_LISTED: &str = "Consul no longer lists its service, or this is another Consul";
 const OUT_OF_RANGE: &str = "-import-allow-cidr or -import-deny-cidr leaves out all its addresses";
 
-/// Returns whether the endpoints have to stay as they are. `health` is `None` until it has been read.
-pub fn keeps_endpoints(source: &ServiceRef, health: Option<&Health>, inputs: Inputs, plan: &mut Plan) -> bool {
+/// What the endpoints of an import follow.
+pub enum Following<'a> {
+    /// Their instances. The ranges don't apply to the `spared` addresses, which a hold keeps.
+    Instances { health: &'a Health, spared: BTreeSet<IpAddr> },
+    /// They stay as they are.
+    Nothing,
+}
+
+/// Sets the plan's fate, as far as the endpoints tell it.
+pub fn follow_endpoints<'a>(
+    source: &ServiceRef,
+    subject: &Subject,
+    inputs: Inputs<'a>,
+    plan: &mut Plan,
+) -> Following<'a> {
+    let health = plan.follow(source, subject, inputs);
+    let stored: BTreeSet<_> =
+        inputs.stored_slices().flat_map(Slice::endpoints).map(|(endpoint, _)| endpoint.ip).collect();
+    plan.fate = fate(source, health, &stored, inputs);
+    let Some(health) = health else { return Following::Nothing };
+    let is_empty = health.members.is_empty();
+    let spared = match (inputs.hold, &plan.fate) {
+        (Hold::On, Fate::Unconfirmed) if is_empty => {
+            plan.verdict = Verdict::Wait;
+            return Following::Nothing;
+        }
+        (Hold::On, Fate::Goes(cause)) if is_empty && cause.is_counted() => return Following::Nothing,
+        // The ranges are a guard, so a hold lets no further address past them.
+        (Hold::On, Fate::Goes(Cause::Excluded(_))) => stored,
+        _ => BTreeSet::new(),
+    };
+    Following::Instances { health, spared }
+}
+
+/// `health` is `None` until it has been read.
+fn fate(source: &ServiceRef, health: Option<&Health>, stored: &BTreeSet<IpAddr>, inputs: Inputs) -> Fate<ObjectKey> {
     let Inputs { list, rules, .. } = inputs;
-    let mut endpoints = inputs.stored_slices().flat_map(Slice::endpoints).peekable();
-    if endpoints.peek().is_none()
-        || !inputs.knows_slices()
-        || health.is_none() && inputs.health.failure(source).is_some()
-    {
-        return false;
+    if !inputs.knows_slices() || health.is_none() && inputs.health.failure(source).is_some() {
+        return Fate::Unknown;
     }
-    let is_in_range =
-        |member: &ImportedInstance| parse_ip(&member.address).is_some_and(|ip| rules.ranges.check(ip).is_ok());
-    if endpoints.all(|(endpoint, _)| rules.ranges.check(endpoint.ip).is_err()) {
+    let has_instances = health.map(|health| !health.members.is_empty());
+    if stored.is_empty() {
+        return if has_instances == Some(true) { Fate::Stays } else { Fate::Absent };
+    }
+    if has_instances != Some(false) && stored.iter().all(|ip| rules.ranges.check(*ip).is_err()) {
+        let is_in_range =
+            |one: &ImportedInstance| parse_ip(&one.address).is_some_and(|ip| rules.ranges.check(ip).is_ok());
         return match health {
-            Some(health) if health.members.iter().any(is_in_range) => false,
-            Some(_) => plan.lose(Loss::Certain, OUT_OF_RANGE, inputs),
-            None => plan.lose(Loss::Possible, OUT_OF_RANGE, inputs),
+            Some(health) if health.members.iter().any(is_in_range) => Fate::Stays,
+            Some(_) => Fate::Goes(Cause::Excluded(OUT_OF_RANGE.into())),
+            None => Fate::Unconfirmed,
         };
     }
     // Only a list shows how many names go together.
-    if source.datacenter.as_deref() != list.datacenter.remote() || health.is_some_and(|one| one.coverage.is_partial()) {
-        return false;
+    if source.datacenter.as_deref() != list.datacenter.remote() {
+        return if has_instances == Some(true) { Fate::Stays } else { Fate::Unknown };
     }
-    match (list.names.contains_key(&source.name), health.is_some_and(|health| health.members.is_empty())) {
-        (false, true) => plan.lose(Loss::Certain, NOT_LISTED, inputs),
-        (false, false) => plan.lose(Loss::Possible, NOT_LISTED, inputs),
-        (true, true) if !inputs.may_remove => {
-            plan.verdict = Verdict::Wait;
-            true
-        }
-        (true, _) => false,
+    if health.is_some_and(|health| health.coverage.is_partial()) {
+        return Fate::Unknown;
     }
-}
-
-/// For a declared import that the flags rule out. Returns whether its slices have to stay.
-pub fn keeps_slices(cause: &str, inputs: Inputs, plan: &mut Plan) -> bool {
-    inputs.stored_slices().any(|slice| slice.is_written_by(&inputs.rules.namespace))
-        && plan.lose(Loss::Certain, cause, inputs)
+    match (list.names.contains_key(&source.name), has_instances) {
+        (true, Some(true)) => Fate::Stays,
+        (true, None) => Fate::Unknown,
+        _ => match inputs.exported(&source.name, source.datacenter.as_deref()) {
+            Exported::WithoutPods => Fate::Goes(Cause::SourceEmpty),
+            Exported::No | Exported::WithPods
+                if has_instances == Some(false) && !list.names.contains_key(&source.name) =>
+            {
+                Fate::Goes(Cause::Missing)
+            }
+            _ => Fate::Unconfirmed,
+        },
+    }
 }

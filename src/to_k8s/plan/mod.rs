@@ -11,9 +11,11 @@ mod service;
 mod slices;
 mod step;
 
-pub use model::{Dependency, Plan, Refusals, Verdict};
+#[cfg(test)]
+pub use model::Inputs;
+pub use model::{Dependency, Plan, Refusals, RefusedAddresses, Verdict};
 pub use planner::Planner;
+#[cfg(test)]
+pub use service::plan;
 pub use service::purge;
 pub use step::Step;
-#[cfg(test)]
-pub use {model::Inputs, service::plan};

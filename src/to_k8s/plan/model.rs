@@ -1,6 +1,9 @@
 //! What goes into a plan, and what comes out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    net::IpAddr,
+};
 
 use compact_str::CompactString;
 
@@ -10,12 +13,12 @@ use crate::{
     consul::ServiceRef,
     kubernetes::Store,
     object_key::ObjectKey,
-    reconcile::{Grounds, Loss, guard},
+    reconcile::{Exported, ExportedNames, Fate, Hold, Proposal},
     status::{Condition, Diagnosis, Reason, Subject},
     to_k8s::{
         config::Rules,
         deletion::{DeletionCheck, DeletionChecks},
-        resources::{ServiceOwner, Shape, Slice},
+        resources::{Content, ServiceOwner, Shape, Slice},
         translate::Endpoint,
     },
 };
@@ -30,8 +33,11 @@ pub struct Inputs<'a> {
     pub deletion_checks: &'a DeletionChecks,
     pub refusals: &'a Refusals,
     pub rules: &'a Rules,
-    /// Whether `-removal-limit` lets this import go.
-    pub may_remove: bool,
+    /// `None` with `-to-consul=false`.
+    pub exports: Option<&'a dyn ExportedNames>,
+    /// The imports that another prefix would give another name, by the name of their Consul service.
+    pub renamed: &'a HashMap<CompactString, ObjectKey>,
+    pub hold: Hold,
 }
 
 /// What the API server's refusals have shown.
@@ -41,6 +47,26 @@ pub struct Refusals {
     pub needs_leading_letter: bool,
     /// Slices that are not ours hold these names.
     pub taken_slices: HashSet<ObjectKey>,
+    /// By Service: the addresses that an admission policy keeps out of its slices.
+    pub addresses: HashMap<ObjectKey, RefusedAddresses>,
+}
+
+#[derive(Clone, Default)]
+pub struct RefusedAddresses {
+    pub addresses: BTreeSet<IpAddr>,
+    /// The API server's words.
+    pub why: String,
+}
+
+impl Refusals {
+    /// Returns whether any of them is new.
+    pub fn add_addresses(&mut self, service: &ObjectKey, mut refused: RefusedAddresses) -> bool {
+        let known = self.addresses.remove(service).unwrap_or_default().addresses;
+        let has_new = !refused.addresses.is_subset(&known);
+        refused.addresses.extend(known);
+        self.addresses.insert(service.clone(), refused);
+        has_new
+    }
 }
 
 /// What a plan reads besides its own Service, its slices and the names that it is called after.
@@ -50,6 +76,7 @@ pub enum Dependency {
     Health(ServiceRef),
 }
 
+/// What it takes to bring one Service and its slices in step. Nothing changes it afterwards.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// In the order in which they have to be written.
@@ -57,8 +84,14 @@ pub struct Plan {
     pub verdict: Verdict,
     pub conditions: Vec<Condition>,
     pub dependencies: Vec<Dependency>,
-    /// Whether the whole import goes, and why.
-    pub loss: Option<(Loss, String)>,
+    /// An import goes when it loses its Service, or all its endpoints at once.
+    pub fate: Fate<ObjectKey>,
+}
+
+impl Proposal<ObjectKey> for Plan {
+    fn fate(&self) -> &Fate<ObjectKey> {
+        &self.fate
+    }
 }
 
 /// What is left to do when there are no steps.
@@ -81,7 +114,15 @@ impl<'a> Inputs<'a> {
 
     /// The Service's slices that have our label, by name.
     pub fn stored_slices(&self) -> impl Iterator<Item = &'a Slice> + use<'a> {
-        self.slices.of_service(self.service).map(|(_, slice)| slice).filter(|slice| !slice.terminating)
+        self.slices.of_service(self.service).map(|(_, slice)| slice)
+    }
+
+    /// Only the servers' own datacenter has our exports.
+    pub fn exported(&self, name: &str, datacenter: Option<&str>) -> Exported {
+        match (self.exports, datacenter) {
+            (Some(exports), None) => exports.look_up(name),
+            _ => Exported::No,
+        }
     }
 
     pub fn knows_slices(&self) -> bool {
@@ -136,12 +177,11 @@ impl Plan {
         self.conditions.push(Condition::new(subject.clone(), reason, diagnosis));
     }
 
-    /// Notes that the import goes. Returns whether that is certain, and has to wait for `-removal-limit`.
-    pub(super) fn lose(&mut self, loss: Loss, cause: &str, inputs: Inputs) -> bool {
-        if self.loss.as_ref().is_none_or(|(earlier, _)| *earlier < loss) {
-            self.loss = Some((loss, cause.into()));
+    /// Notes that the import may go, unless it is known to.
+    pub(super) fn may_go(&mut self) {
+        if !matches!(self.fate, Fate::Goes(_)) {
+            self.fate = Fate::Unconfirmed;
         }
-        loss == Loss::Certain && !inputs.may_remove
     }
 
     /// `None` until both sides are known, since no reply is not an empty one.
@@ -163,8 +203,15 @@ impl Plan {
         inputs.health.known.get(source)
     }
 
-    pub(super) fn remove_slices<'a>(&mut self, slices: impl Iterator<Item = &'a Slice>, grounds: impl Fn() -> Grounds) {
-        let removals = slices.filter_map(|slice| guard(slice.clone(), grounds()).removal());
-        self.steps.extend(removals.map(Step::RemoveSlice));
+    /// A finalizer can keep a deleted slice in use, so such a one is emptied instead.
+    pub(super) fn remove_slices<'a>(&mut self, slices: impl Iterator<Item = &'a Slice>) {
+        let step = |slice: &Slice| {
+            if !slice.terminating {
+                return Some(Step::RemoveSlice(slice.clone()));
+            }
+            let content = slice.content.clone().filter(|content| !content.addresses.is_empty())?;
+            Some(Step::UpdateSlice(slice.clone().into(), Content { addresses: Box::default(), ..content }))
+        };
+        self.steps.extend(slices.filter_map(step));
     }
 }

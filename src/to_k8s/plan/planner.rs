@@ -1,6 +1,8 @@
 //! Runs plans over the caches, for the controller and for the `plan` command alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+
+use compact_str::CompactString;
 
 use super::{
     model::{Inputs, Plan, Refusals},
@@ -10,25 +12,43 @@ use crate::{
     catalog::{HealthStore, Listed},
     consul::ListedName,
     object_key::ObjectKey,
+    reconcile::{ExportedNames, Hold},
     to_k8s::{
         config::Rules,
         deletion::DeletionChecks,
-        resources::{Informers, ServiceOwner},
-        translate::name_of,
+        resources::{ImportInformer, ServiceOwner, Stores},
+        translate::{made_from, name_of},
     },
 };
 
 /// What is remembered from one plan to the next.
 pub struct Planner<'a> {
     pub rules: &'a Rules,
-    pub informers: &'a Informers,
+    pub informer: &'a ImportInformer,
+    exports: Option<&'a dyn ExportedNames>,
     pub deletion_checks: DeletionChecks,
     pub refusals: Refusals,
+    /// See `Inputs::renamed`.
+    renamed: HashMap<CompactString, ObjectKey>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(rules: &'a Rules, informers: &'a Informers) -> Self {
-        Self { rules, informers, deletion_checks: DeletionChecks::default(), refusals: Refusals::default() }
+    pub fn new(rules: &'a Rules, informer: &'a ImportInformer, exports: Option<&'a dyn ExportedNames>) -> Self {
+        let (deletion_checks, refusals) = (DeletionChecks::default(), Refusals::default());
+        let mut planner = Self { rules, informer, exports, deletion_checks, refusals, renamed: HashMap::new() };
+        planner.find_renamed();
+        planner
+    }
+
+    /// To be called after each list. Only another replica's flags make such imports, so no watch brings one.
+    pub fn find_renamed(&mut self) {
+        let (rules, stores) = (self.rules, self.informer.stores.lock());
+        let renamed = stores.services.in_namespace(&rules.namespace).filter_map(|(key, owner)| {
+            let import = owner.import()?;
+            let name = made_from(&key.name, import).or_else(|| name_of(&key.name, import, rules))?;
+            (rules.service_for(name) != key.name).then(|| (name.into(), key.clone()))
+        });
+        self.renamed = renamed.collect();
     }
 
     /// The Service that a Consul name asks for.
@@ -38,7 +58,7 @@ impl<'a> Planner<'a> {
 
     /// Every Service that a plan can say something about.
     pub fn services(&self, list: &Listed) -> BTreeSet<ObjectKey> {
-        let mut services = self.informers.services();
+        let mut services = self.informer.stores.lock().concerned();
         services.extend(list.names.keys().map(|name| self.service_for(name)));
         services
     }
@@ -47,28 +67,40 @@ impl<'a> Planner<'a> {
     pub fn services_to_compare_again(&self, list: &Listed) -> BTreeSet<ObjectKey> {
         let is_foreign = |spelling: &ListedName| !spelling.tags.contains(&self.rules.own_tag);
         let foreign = list.names.iter().filter(|(_, spellings)| spellings.iter().any(is_foreign));
-        let mut services = self.informers.services();
+        let mut services = self.informer.stores.lock().concerned();
         services.extend(foreign.map(|(name, _)| self.service_for(name)));
         services
     }
 
-    pub fn plan(&mut self, service: &ObjectKey, list: &Listed, health: &HealthStore, may_remove: bool) -> Plan {
-        let (rules, stores) = (self.rules, self.informers.stores(&service.namespace));
-        let is_at_home = service.namespace == rules.namespace;
-        if is_at_home {
+    pub fn plan(&mut self, service: &ObjectKey, list: &Listed, health: &HealthStore, hold: Hold) -> Plan {
+        let (rules, stores) = (self.rules, self.informer.stores.lock());
+        if service.namespace == rules.namespace {
             let import = stores.services.objects().get(service).and_then(ServiceOwner::import);
             let name =
                 import.map_or(service.name.strip_prefix(&rules.prefix), |import| name_of(&service.name, import, rules));
-            let listed = name.and_then(|name| list.names.get(name));
-            self.deletion_checks.observe(&service.name, listed, &list.datacenter, import.is_some());
+            self.deletion_checks.observe(&service.name, name.and_then(|name| list.names.get(name)), import.is_some());
         }
-        let (services, slices, deletion_checks, refusals) =
-            (&*stores.services, &*stores.slices, &self.deletion_checks, &self.refusals);
-        let plan =
-            plan(Inputs { service, services, slices, list, health, deletion_checks, refusals, rules, may_remove });
-        if is_at_home {
+        let (Stores { services, slices, .. }, Self { exports, deletion_checks, refusals, renamed, .. }) =
+            (&*stores, &*self);
+        plan(Inputs {
+            service,
+            services,
+            slices,
+            list,
+            health,
+            deletion_checks,
+            refusals,
+            rules,
+            exports: *exports,
+            renamed,
+            hold,
+        })
+    }
+
+    /// An answer is good for one plan only, and only until Consul changes the name: rights and names come back.
+    pub fn discard_answer(&mut self, service: &ObjectKey) {
+        if service.namespace == self.rules.namespace {
             self.deletion_checks.discard_answer(&service.name);
         }
-        plan
     }
 }

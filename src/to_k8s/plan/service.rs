@@ -1,14 +1,14 @@
 //! Chooses the plan that fits what holds a Service's name.
 
 use super::{
-    declared::plan_declared,
+    declared::{Slices, plan_declared},
     import::plan_import,
     model::{Inputs, Plan, Verdict},
     step::Step,
 };
 use crate::{
     object_key::ObjectKey,
-    reconcile::{Evidence, Grounds, guard},
+    reconcile::Fate,
     to_k8s::{
         config::Rules,
         resources::{ServiceOwner, Stores},
@@ -23,17 +23,21 @@ pub fn plan(inputs: Inputs) -> Plan {
     if *namespace == inputs.rules.namespace {
         plan_import(inputs, &mut plan);
     }
-    let has_use_for_slices = match inputs.service_owner() {
+    let slices = match inputs.service_owner() {
         Some(ServiceOwner::Declared(declaration)) => plan_declared(declaration, inputs, &mut plan),
-        Some(ServiceOwner::Ours(_)) => true,
-        Some(ServiceOwner::Foreign) => false,
+        Some(ServiceOwner::Ours(_)) => Slices::InUse,
         // An import that is about to be made again takes them over.
-        None => plan.source().is_some(),
+        None if plan.source().is_some() => Slices::InUse,
+        Some(ServiceOwner::Foreign) | None => {
+            if !matches!(plan.fate, Fate::Replaces(_)) {
+                plan.fate = Fate::Absent;
+            }
+            Slices::Surplus
+        }
     };
-    if !has_use_for_slices {
+    if slices == Slices::Surplus && inputs.knows_slices() {
         // Slices outlive a change of type and an added selector, and without a garbage collector their Service too.
-        let own = inputs.stored_slices().filter(|slice| slice.is_written_by(&inputs.rules.namespace));
-        plan.remove_slices(own, || Grounds::Orphaned(vec![Evidence::gone_if(inputs.knows_slices())]));
+        plan.remove_slices(inputs.stored_slices().filter(|slice| slice.is_written_by(&inputs.rules.namespace)));
     }
     plan
 }
@@ -42,11 +46,8 @@ pub fn plan(inputs: Inputs) -> Plan {
 pub fn purge(service: &ObjectKey, stores: &Stores, rules: &Rules) -> Vec<Step> {
     let import =
         stores.services.objects().get(service).and_then(ServiceOwner::import).filter(|import| !import.terminating);
-    let removal = import.and_then(|import| guard(import.clone(), Grounds::Requested).removal());
-    let mut plan = Plan { steps: removal.map(Step::Remove).into_iter().collect(), ..Plan::default() };
+    let mut plan = Plan { steps: import.cloned().map(Step::Remove).into_iter().collect(), ..Plan::default() };
     let slices = stores.slices.of_service(service).map(|(_, slice)| slice);
-    plan.remove_slices(slices.filter(|slice| !slice.terminating && slice.is_written_by(&rules.namespace)), || {
-        Grounds::Requested
-    });
+    plan.remove_slices(slices.filter(|slice| slice.is_written_by(&rules.namespace)));
     plan.steps
 }

@@ -8,14 +8,14 @@ use std::{
 use compact_str::format_compact;
 
 use super::{
-    model::{Inputs, Plan},
+    model::{Inputs, Plan, RefusedAddresses},
     step::Step,
 };
 use crate::{
     catalog::{Coverage, Health},
     consul::ServiceRef,
+    display,
     object_key::ObjectKey,
-    reconcile::{Evidence, Grounds, guard},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Content, Family, Owner, Port, Slice},
@@ -31,6 +31,8 @@ pub struct Wanted<'a> {
     /// The first takes each endpoint's number. An endpoint without a number gets none of them.
     pub ports: &'a [Port],
     pub owner: Owner,
+    /// A finalizer keeps the Service. Its slices go on following Consul, but it gets no new one.
+    pub is_terminating: bool,
     /// What the endpoints were made from, and how.
     pub health: &'a Health,
     pub choice: Choice<'a>,
@@ -69,19 +71,20 @@ pub fn report_doubt(source: &ServiceRef, health: &Health, has_none: bool, subjec
 }
 
 /// Adds updates, then creations, then removals.
-pub fn plan_slices(wanted: Wanted, inputs: Inputs, plan: &mut Plan) {
-    let Wanted { endpoints: mut unplaced, ports, owner, health, choice } = wanted;
+pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut Plan) {
+    let Wanted { endpoints: mut unplaced, ports, owner, is_terminating, health, choice } = wanted;
+    let refused = leave_out_refused(&mut unplaced, subject, inputs, plan);
     let is_in_doubt = health.coverage.is_partial()
         || health.coverage == Coverage::Restored && !health.members.iter().any(|member| choice.includes(member));
     // In doubt, an endpoint goes only if the reply shows its instance, and shows that it no longer counts.
-    let mut settled: BTreeSet<_> =
-        health.members.iter().filter(|_| is_in_doubt).filter_map(|one| choice.locate(one)).collect();
+    let mut settled = BTreeSet::new();
+    if is_in_doubt {
+        settled.extend(health.members.iter().filter_map(|one| choice.locate(one)));
+    }
     let mut stays = |endpoint: Endpoint| {
-        let grounds = match choice.ranges.check(endpoint.ip) {
-            Err(_) => Grounds::Excluded,
-            Ok(()) => Grounds::Orphaned(vec![Evidence::gone_if(!is_in_doubt || !settled.insert(endpoint))]),
-        };
-        guard(endpoint, grounds).removal().is_none()
+        let is_allowed =
+            choice.ranges_for(Some(endpoint.ip)).check(endpoint.ip).is_ok() && !refused.contains(&endpoint.ip);
+        is_allowed && is_in_doubt && settled.insert(endpoint)
     };
 
     let mut drafts = Vec::new();
@@ -122,11 +125,40 @@ pub fn plan_slices(wanted: Wanted, inputs: Inputs, plan: &mut Plan) {
         match stored {
             Some(slice) if slice.content.as_ref() == Some(&content) => {}
             Some(slice) => plan.steps.push(Step::UpdateSlice(slice.clone().into(), content)),
+            None if is_terminating => {}
             None => plan.steps.extend(free_names.next().map(|name| Step::CreateSlice(name, content))),
         }
     }
-    // Each of their endpoints has passed the guard.
-    plan.remove_slices(emptied.into_iter(), || Grounds::Replaced);
+    plan.remove_slices(emptied.into_iter());
+}
+
+/// One address that Kubernetes refuses would freeze its whole slice. Returns those that are left out.
+fn leave_out_refused(
+    endpoints: &mut BTreeMap<Endpoint, bool>,
+    subject: &Subject,
+    inputs: Inputs,
+    plan: &mut Plan,
+) -> BTreeSet<IpAddr> {
+    let Some(RefusedAddresses { addresses, why }) = inputs.refusals.addresses.get(inputs.service) else {
+        return BTreeSet::new();
+    };
+    let mut left_out = addresses.clone();
+    // What a slice has from before the policy stays, if the Service would have no ready endpoint without it.
+    if !endpoints.iter().any(|(endpoint, is_ready)| *is_ready && !addresses.contains(&endpoint.ip)) {
+        for (endpoint, _) in inputs.stored_slices().flat_map(Slice::endpoints) {
+            if endpoints.get(&endpoint) == Some(&true) {
+                left_out.remove(&endpoint.ip);
+            }
+        }
+    }
+    let dropped = endpoints.extract_if(.., |endpoint, _| left_out.contains(&endpoint.ip));
+    let dropped: Vec<_> = dropped.map(|(endpoint, _)| endpoint.to_string()).collect();
+    if !dropped.is_empty() {
+        let cause =
+            format!("it leaves out {}, which Kubernetes refuses: {why}", display::excerpt(&dropped.join(", "), 200));
+        plan.report(subject, Reason::Refused, Diagnosis::new(cause));
+    }
+    left_out
 }
 
 /// A slice that has just been emptied may change its port. So a change of primary is one write, and never shows both.
@@ -136,7 +168,10 @@ fn room_for(endpoint: Endpoint, drafts: &mut Vec<Draft>) -> usize {
         draft.family == family && draft.port == endpoint.port && draft.addresses.len() < ENDPOINTS_PER_SLICE
     };
     let is_free = |draft: &Draft| draft.family == family && draft.addresses.is_empty();
-    drafts.iter().position(fits).or_else(|| drafts.iter().position(is_free)).unwrap_or_else(|| {
+    // A deleted slice lasts only as long as its finalizer.
+    let lasts = |draft: &Draft| draft.stored.is_none_or(|slice| !slice.terminating);
+    let find = |has_room: &dyn Fn(&Draft) -> bool| drafts.iter().position(|draft| lasts(draft) && has_room(draft));
+    find(&fits).or_else(|| find(&is_free)).unwrap_or_else(|| {
         drafts.push(Draft { stored: None, family, port: endpoint.port, addresses: Vec::new() });
         drafts.len() - 1
     })

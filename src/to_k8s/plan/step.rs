@@ -7,7 +7,6 @@ use compact_str::{CompactString, format_compact};
 use crate::{
     display,
     object_key::ObjectKey,
-    reconcile::Removal,
     status::{Action, Change, Field, Side},
     to_k8s::resources::{Content, Import, Shape, Slice},
 };
@@ -17,10 +16,10 @@ use crate::{
 pub enum Step {
     Create(Shape),
     Reshape(Import, Shape),
-    Remove(Removal<Import>),
+    Remove(Import),
     CreateSlice(CompactString, Content),
     UpdateSlice(Box<Slice>, Content),
-    RemoveSlice(Removal<Slice>),
+    RemoveSlice(Slice),
 }
 
 impl Step {
@@ -46,8 +45,7 @@ impl Step {
     pub fn version(&self) -> Option<&CompactString> {
         match self {
             Self::Create(_) | Self::CreateSlice(..) => None,
-            Self::Reshape(import, _) => Some(&import.version),
-            Self::Remove(import) => Some(&import.version),
+            Self::Reshape(import, _) | Self::Remove(import) => Some(&import.version),
             Self::UpdateSlice(slice, _) => Some(&slice.version),
             Self::RemoveSlice(slice) => Some(&slice.version),
         }

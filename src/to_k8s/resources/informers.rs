@@ -1,42 +1,37 @@
 //! The watches that imports need.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use compact_str::CompactString;
-use futures::future::select_all;
-use parking_lot::MutexGuard;
+use k8s_openapi::api::core::v1 as core;
 
 use super::{
+    declaration::Declaration,
     ownership::ServiceOwner,
     slice::{SELECTOR, Slice},
 };
 use crate::{
-    kubernetes::{Changed, IfForbidden, Informer, Namespaces, Reflector, Store, SyncState},
+    backoff::Retry,
+    kubernetes::{Changed, Decoded, IfForbidden, Informer, Reach, Reflector, Sink, Store, SyncState},
     object_key::ObjectKey,
-    subscription::Subscription,
+    status::Diagnosis,
     to_k8s::config::Rules,
 };
 
-struct Pair {
-    services: Informer<ServiceOwner>,
-    slices: Informer<Slice>,
+/// Services and our slices: in the write namespace, and elsewhere if imports may be declared.
+#[derive(Default)]
+pub struct Stores {
+    pub services: Store<ServiceOwner>,
+    pub slices: Store<Slice>,
+    /// Slices cost nothing, and need no right, until a flag or an import from earlier calls for them.
+    watches_slices: bool,
 }
 
-/// Services and our slices: in the write namespace, and elsewhere if imports may be declared. The replica owns them.
-pub struct Informers {
+/// The informer of imports. Each change is announced under the key of its Service.
+pub struct ImportInformer {
+    pub stores: Informer<Stores, (Kind, ObjectKey)>,
     rules: Rules,
-    home: Pair,
-    elsewhere: Option<Pair>,
 }
-
-/// The stores for one namespace, locked.
-pub struct Stores<'a> {
-    pub services: MutexGuard<'a, Store<ServiceOwner>>,
-    pub slices: MutexGuard<'a, Store<Slice>>,
-}
-
-/// The changes of all stores, each under the key of its Service.
-pub struct Changes(Vec<(Kind, Arc<Subscription<Changed<ObjectKey>>>)>);
 
 /// Each is `None` while its feature is off.
 #[derive(Clone, Copy, Default)]
@@ -46,184 +41,160 @@ pub struct Counts {
     pub endpoints: Option<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Service,
     Slice,
 }
 
-impl Pair {
-    fn new(reflector: &Reflector, namespaces: Namespaces) -> Self {
-        let mut of_slices = reflector.clone();
-        of_slices.labels = Some(SELECTOR);
-        Self {
-            services: Informer::new(reflector.clone(), namespaces.clone()),
-            slices: Informer::new(of_slices, namespaces),
+impl Stores {
+    pub fn states(&self) -> Vec<&SyncState> {
+        let of_slices = self.watches_slices.then(|| self.slices.states());
+        self.services.states().chain(of_slices.into_iter().flatten()).collect()
+    }
+
+    pub fn are_synced(&self) -> bool {
+        self.states().into_iter().all(SyncState::is_synced)
+    }
+
+    /// The slices that are only watched to be removed may stay forbidden.
+    pub fn are_settled(&self, rules: &Rules) -> bool {
+        self.services.is_settled() && (!rules.imports_endpoints() || self.slices.is_settled())
+    }
+
+    fn has_had_endpoints(&self) -> bool {
+        self.services.objects().values().filter_map(ServiceOwner::import).any(|import| import.shape.source.is_some())
+    }
+
+    /// Whether there is something to lose: an import, or slices of ours for a declaration.
+    pub fn is_served(&self, service: &ObjectKey, rules: &Rules) -> bool {
+        match self.services.objects().get(service) {
+            Some(ServiceOwner::Ours(_)) => true,
+            Some(ServiceOwner::Declared(_)) => {
+                self.slices.of_service(service).any(|(_, slice)| slice.is_written_by(&rules.namespace))
+            }
+            Some(ServiceOwner::Foreign) | None => false,
         }
     }
 
-    fn lock(&self) -> Stores<'_> {
-        Stores { services: self.services.store.lock(), slices: self.slices.store.lock() }
+    /// What a percentage of `-removal-limit` refers to.
+    pub fn served<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a ObjectKey> {
+        self.services.objects().keys().filter(|service| self.is_served(service, rules))
     }
-}
 
-fn may_have_slices(services: &Store<ServiceOwner>) -> bool {
-    services.objects().values().filter_map(ServiceOwner::import).any(|import| import.shape.source.is_some())
-}
+    /// Every Service that is ours, declares an import or has slices of ours.
+    pub fn concerned(&self) -> BTreeSet<ObjectKey> {
+        let services = self.services.objects().iter().filter(|(_, owner)| **owner != ServiceOwner::Foreign);
+        services.map(|(key, _)| key).chain(self.slices.services()).cloned().collect()
+    }
 
-impl Informers {
-    pub fn new(reflector: &Reflector, rules: &Rules) -> Self {
-        let is_other = |namespace: &CompactString| *namespace != rules.namespace;
-        let enough = rules.into_namespaces.listed().map(|listed| listed.into_iter().filter(is_other).collect());
-        let others = Namespaces::AllBut { except: rules.namespace.as_str().into(), enough };
-        Self {
-            rules: rules.clone(),
-            home: Pair::new(reflector, Namespaces::One(rules.namespace.as_str().into())),
-            elsewhere: rules.allows_declarations().then(|| Pair::new(reflector, others)),
+    /// Those in the namespaces where they are allowed.
+    pub fn declarations<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Declaration> {
+        self.services.objects().iter().filter_map(|(key, owner)| match owner {
+            ServiceOwner::Declared(declaration) if rules.into_namespaces.admits(&key.namespace) => Some(&**declaration),
+            _ => None,
+        })
+    }
+
+    pub fn counts(&self, rules: &Rules) -> Counts {
+        let own = self.slices.objects().values().filter(|slice| slice.is_written_by(&rules.namespace));
+        Counts {
+            imports: self.services.objects().values().filter_map(ServiceOwner::import).count(),
+            declared: rules.allows_declarations().then(|| self.declarations(rules).count()),
+            endpoints: rules.imports_endpoints().then(|| own.flat_map(Slice::endpoints).count()),
         }
     }
+}
 
-    fn pairs(&self) -> impl Iterator<Item = &Pair> {
-        [&self.home].into_iter().chain(&self.elsewhere)
+fn announce(kind: Kind, changed: Vec<Changed<ObjectKey>>) -> Vec<Changed<(Kind, ObjectKey)>> {
+    changed.into_iter().map(|changed| changed.map(|service| (kind, service))).collect()
+}
+
+impl ImportInformer {
+    pub fn new(reflector: Reflector, rules: &Rules) -> Self {
+        let stores = Stores { watches_slices: rules.imports_endpoints(), ..Stores::default() };
+        Self { stores: Informer::new(reflector, stores), rules: rules.clone() }
     }
 
-    fn needs_home_slices(&self) -> bool {
-        self.rules.writes_slices_in(&self.rules.namespace)
+    /// `at_home` is what to do if the write namespace is forbidden, or `None` if it is not needed.
+    fn reach(&self, at_home: Option<IfForbidden>) -> Reach {
+        let home = CompactString::from(&self.rules.namespace);
+        match self.rules.into_namespaces.listed() {
+            None => Reach::Cluster,
+            Some(_) if !self.rules.allows_declarations() => {
+                Reach::Namespace(home, at_home.unwrap_or(IfForbidden::Report))
+            }
+            Some(mut others) => {
+                others.retain(|namespace| *namespace != home);
+                Reach::ClusterOr { essential: at_home.map(|if_forbidden| (home, if_forbidden)), others }
+            }
+        }
     }
 
     /// Never ends.
     pub async fn run(&self) {
-        let home_slices = async {
-            if self.needs_home_slices() {
-                return self.home.slices.run(Slice::new, IfForbidden::Block).await;
-            }
-            // They cost nothing, and need no right, unless `-import-endpoints` has left some behind.
-            self.home.services.store.until(may_have_slices).await;
-            self.home.slices.run(Slice::new, IfForbidden::Report).await;
-        };
-        let elsewhere = async {
-            if let Some(Pair { services, slices }) = &self.elsewhere {
-                tokio::join!(
-                    services.run(ServiceOwner::elsewhere, IfForbidden::Block),
-                    slices.run(Slice::new, IfForbidden::Block)
-                );
+        tokio::join!(Box::pin(self.follow_services()), Box::pin(self.follow_slices()));
+    }
+
+    async fn follow_services(&self) {
+        let convert = |decoded: Decoded<core::Service>| {
+            let meta = decoded.as_ref().map_or_else(|failure| &failure.0, |service| &service.metadata);
+            let is_at_home = meta.namespace.as_ref() == Some(&self.rules.namespace);
+            match ServiceOwner::new(decoded) {
+                ServiceOwner::Ours(_) if !is_at_home => ServiceOwner::Foreign,
+                owner => owner,
             }
         };
-        tokio::join!(
-            self.home.services.run(ServiceOwner::new, IfForbidden::Block),
-            Box::pin(home_slices),
-            Box::pin(elsewhere)
-        );
+        let deliver = |scope: &_, update| {
+            self.stores.update(|stores| {
+                let changed = stores.services.apply(scope, update);
+                if !stores.watches_slices && changed.contains(&Changed::All) {
+                    stores.watches_slices = stores.has_had_endpoints();
+                }
+                announce(Kind::Service, changed)
+            });
+        };
+        let sink = Sink { admits: &|_| true, convert: &convert, deliver: &deliver };
+        self.stores.reflector.follow_in(self.reach(Some(IfForbidden::Block)), &sink).await;
+    }
+
+    async fn follow_slices(&self) {
+        let rules = &self.rules;
+        let at_home = if rules.writes_slices_in(&rules.namespace) {
+            Some(IfForbidden::Block)
+        } else {
+            // Without `-import-endpoints`, only the slices that it has left behind matter there.
+            let is_decided = |stores: &Stores| {
+                stores.has_had_endpoints()
+                    || rules.allows_declarations() && stores.services.state(&rules.namespace).has_listed()
+            };
+            self.stores.until(is_decided).await;
+            let stores = &mut *self.stores.lock();
+            stores.watches_slices = true;
+            stores.has_had_endpoints().then_some(IfForbidden::Report)
+        };
+        let deliver =
+            |scope: &_, update| self.stores.update(|stores| announce(Kind::Slice, stores.slices.apply(scope, update)));
+        let mut reflector = self.stores.reflector.clone();
+        reflector.labels = Some(SELECTOR);
+        reflector
+            .follow_in(self.reach(at_home), &Sink { admits: &|_| true, convert: &Slice::new, deliver: &deliver })
+            .await;
     }
 
     /// Reads everything once, for a command.
-    pub async fn load(&self) -> kube::Result<()> {
-        self.home.services.load(ServiceOwner::new).await?;
-        if self.needs_home_slices() || may_have_slices(&self.home.services.store.lock()) {
-            self.home.slices.load(Slice::new).await?;
+    pub async fn load(&self) -> Result<(), (Diagnosis, Retry)> {
+        tokio::select! {
+            biased;
+            outcome = self.stores.until_listed(Stores::states) => outcome,
+            () = self.run() => Ok(()),
         }
-        if let Some(Pair { services, slices }) = &self.elsewhere {
-            services.load(ServiceOwner::elsewhere).await?;
-            slices.load(Slice::new).await?;
-        }
-        Ok(())
     }
 
     /// To go with a relist: until it is done, nothing counts as synced.
     pub fn invalidate(&self) {
-        for mut stores in self.pairs().map(Pair::lock) {
-            stores.services.invalidate();
-            stores.slices.invalidate();
-        }
-    }
-
-    /// The datacenters that declared imports name.
-    pub fn declared_datacenters(&self) -> BTreeSet<CompactString> {
-        let datacenter = |(key, service_owner): (&ObjectKey, &ServiceOwner)| match service_owner {
-            ServiceOwner::Declared(declared) if self.rules.into_namespaces.admits(&key.namespace) => {
-                declared.request.as_ref().ok()?.datacenter.clone()
-            }
-            _ => None,
-        };
-        let of_pair =
-            |pair: &Pair| pair.services.store.lock().objects().iter().filter_map(datacenter).collect::<Vec<_>>();
-        self.pairs().flat_map(of_pair).collect()
-    }
-
-    pub fn stores(&self, namespace: &str) -> Stores<'_> {
-        self.elsewhere.as_ref().filter(|_| namespace != self.rules.namespace).unwrap_or(&self.home).lock()
-    }
-
-    fn all_stores(&self) -> impl Iterator<Item = Stores<'_>> {
-        self.pairs().map(Pair::lock)
-    }
-
-    pub fn are_synced(&self) -> bool {
-        self.all_hold(
-            |services| services.states().all(SyncState::is_synced),
-            |slices| slices.states().all(SyncState::is_synced),
-        )
-    }
-
-    pub fn are_settled(&self) -> bool {
-        self.all_hold(Store::is_settled, Store::is_settled)
-    }
-
-    fn all_hold(&self, of_services: fn(&Store<ServiceOwner>) -> bool, of_slices: fn(&Store<Slice>) -> bool) -> bool {
-        self.all_stores().enumerate().all(|(place, Stores { services, slices })| {
-            of_services(&services) && (place == 0 && !self.needs_home_slices() || of_slices(&slices))
-        })
-    }
-
-    /// How many Services are imports, of either form.
-    pub fn total(&self) -> usize {
-        let count =
-            |stores: Stores| stores.services.objects().values().filter(|one| **one != ServiceOwner::Foreign).count();
-        self.all_stores().map(count).sum()
-    }
-
-    /// Every Service that is ours, declares an import or has slices of ours.
-    pub fn services(&self) -> BTreeSet<ObjectKey> {
-        let mut keys = BTreeSet::new();
-        for Stores { services, slices } in self.all_stores() {
-            let concerned =
-                services.objects().iter().filter(|(_, service_owner)| **service_owner != ServiceOwner::Foreign);
-            keys.extend(concerned.map(|(key, _)| key).chain(slices.services()).cloned());
-        }
-        keys
-    }
-
-    pub fn counts(&self) -> Counts {
-        let (mut imports, mut declared, mut endpoints) = (0, 0, 0);
-        for Stores { services, slices } in self.all_stores() {
-            for (key, service_owner) in services.objects() {
-                imports += usize::from(service_owner.import().is_some());
-                declared += usize::from(
-                    matches!(service_owner, ServiceOwner::Declared(_))
-                        && self.rules.into_namespaces.admits(&key.namespace),
-                );
-            }
-            let own = slices.objects().values().filter(|slice| slice.is_written_by(&self.rules.namespace));
-            endpoints += own.flat_map(Slice::endpoints).count();
-        }
-        let declared = self.rules.allows_declarations().then_some(declared);
-        Counts { imports, declared, endpoints: self.rules.imports_endpoints().then_some(endpoints) }
-    }
-
-    pub fn subscribe(&self) -> Changes {
-        let subscribe = |pair: &Pair| {
-            [(Kind::Service, pair.services.store.subscribe()), (Kind::Slice, pair.slices.store.subscribe())]
-        };
-        Changes(self.pairs().flat_map(subscribe).collect())
-    }
-}
-
-impl Changes {
-    pub fn take(&self) -> impl Iterator<Item = (Kind, Changed<ObjectKey>)> {
-        self.0.iter().flat_map(|(kind, changes)| changes.take().into_keys().map(|changed| (*kind, changed)))
-    }
-
-    pub async fn changed(&self) {
-        select_all(self.0.iter().map(|(_, changes)| Box::pin(changes.changed()))).await;
+        let stores = &mut *self.stores.lock();
+        stores.services.invalidate();
+        stores.slices.invalidate();
     }
 }

@@ -6,6 +6,6 @@ mod ownership;
 mod slice;
 
 pub use declaration::{Declaration, Mistake, Request, TAG};
-pub use informers::{Informers, Kind, Stores};
+pub use informers::{ImportInformer, Kind, Stores};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
 pub use slice::{Content, Family, Owner, Port, Slice};

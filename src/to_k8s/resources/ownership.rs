@@ -59,14 +59,6 @@ impl ServiceOwner {
         if let Self::Ours(import) = self { Some(import) } else { None }
     }
 
-    /// Outside the write namespace, where no Service is ours.
-    pub fn elsewhere(decoded: Decoded<Service>) -> Self {
-        match Self::new(decoded) {
-            Self::Ours(_) => Self::Foreign,
-            other => other,
-        }
-    }
-
     pub fn new(decoded: Decoded<Service>) -> Self {
         let (meta, spec) = match decoded {
             Ok(service) => (service.metadata, Ok(service.spec.unwrap_or_default())),

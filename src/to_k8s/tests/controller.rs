@@ -167,25 +167,19 @@ async fn a_name_that_starts_with_a_digit_is_imported_once_the_api_server_allows_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_datacenter_that_the_servers_do_not_know_loses_no_import() {
-    let mut sync = importing(&["db", "far", "both"]).await;
+async fn a_datacenter_that_the_servers_do_not_know_changes_no_import() {
+    let mut sync = importing(&["db", "gone"]).await;
     sync.crash();
-    for import in sync.kubernetes.list("services").into_iter().filter(|import| import["metadata"]["name"] != "db") {
-        let target = format!("{}.service.east.consul", import["metadata"]["name"].as_str().unwrap());
-        sync.kubernetes.put(&merged(import, json!({"spec": {"externalName": target}})));
-    }
-    // As 0.1.0 imported it from there, `db` names no datacenter.
-    sync.consul.deregister("vm", "db");
-    sync.consul.deregister("vm", "far");
+    sync.consul.deregister("vm", "gone");
+    sync.consul.register("vm", "near", json!({}));
     let before = sync.imports();
     sync.restart(&[FLAGS[0], "-datacenter=east"]).await;
+    sleep(Duration::from_mins(1)).await;
     assert_eq!(sync.imports(), before);
-    assert!(sync.reports(Reason::Unknown, "default/far: it may come from datacenter east"));
+    assert!(sync.reports(Reason::Degraded, "the servers don't know east"));
 
-    sync.consul.register("vm", "near", json!({}));
-    settle().await;
-    assert_eq!(sync.imports().len(), 4);
-    sync.consul.deregister("vm", "near");
-    settle().await;
-    assert_eq!(sync.imports(), before);
+    sync.consul.state().remote = Some("east");
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(sync.imports(), ["db -> db.service.east.consul", "near -> near.service.east.consul"]);
+    assert!(!sync.reports(Reason::Degraded, "don't know"));
 }

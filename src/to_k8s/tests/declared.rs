@@ -122,7 +122,7 @@ async fn a_datacenter_that_is_out_of_reach_holds_up_no_other_and_never_stands_in
     sync.consul.deregister("vm-0", "id");
     sync.restart(&[FLAGS, &["-datacenter=eu2"]].concat()).await;
     assert_eq!(sync.endpoints("writer").len(), 1);
-    assert!(sync.reports(Reason::Unknown, "team/writer"));
+    assert!(sync.reports(Reason::Degraded, "the servers don't know eu2"));
 }
 
 #[tokio::test(start_paused = true)]

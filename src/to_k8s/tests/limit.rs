@@ -140,3 +140,33 @@ async fn without_a_limit_over_half_goes_and_is_noted() {
     assert_eq!(usable(&sync), 4);
     assert!(sync.has_noted_mass_removal("to_k8s"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_held_import_follows_its_instances_and_going_back_is_enough() {
+    for (flags, typo) in [
+        (ENDPOINTS, "-import-tag=mv"),
+        (ENDPOINTS, "-k8s-service-prefix=x-"),
+        (ENDPOINTS, "-import-allow-cidr=10.1.0.0/16"),
+        (DECLARED, "-import-deny=s*"),
+    ] {
+        let mut sync = ten_imports(flags).await;
+        sync.restart(&[flags, &[typo]].concat()).await;
+        sync.consul.set_health("vm-0", "id", "critical");
+        settle().await;
+        assert_eq!(sync.endpoints("s0"), ["!10.0.0.1:80"], "{typo}");
+        let before = sync.kubernetes_writes();
+        sync.restart(flags).await;
+        assert_eq!(sync.kubernetes_writes(), before, "{typo}");
+        assert!(sync.is_ready(), "{typo}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn declarations_that_we_do_not_serve_dilute_no_percentage() {
+    let mut sync = ten_imports(DECLARED).await;
+    for number in 0..40 {
+        sync.kubernetes.put(&service(&format!("other/s{number}"), &[("catalog-sync/import", "s0")], json!({})));
+    }
+    sync.restart(&[DECLARED, &["-import-deny=s*"]].concat()).await;
+    assert!(sync.reports(Reason::Held, "10 of 10"));
+}

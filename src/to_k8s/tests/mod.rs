@@ -6,4 +6,5 @@ mod endpoints;
 mod health;
 mod hidden;
 mod limit;
+mod obstacles;
 mod planning;

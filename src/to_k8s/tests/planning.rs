@@ -1,6 +1,6 @@
 //! Tables and a property of what is planned for one Service.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use proptest::{collection::vec, prelude::*, sample::select};
 
@@ -11,6 +11,7 @@ use crate::{
     invariants::seeded,
     kubernetes::{Store, Update},
     object_key::ObjectKey,
+    reconcile::Hold,
     to_k8s::{
         config::Rules,
         deletion::DeletionChecks,
@@ -54,7 +55,9 @@ fn plan(service: &str, service_owner: Option<&ServiceOwner>, list: &ServiceList,
         deletion_checks: &DeletionChecks::default(),
         refusals: &Refusals { needs_leading_letter: true, ..Refusals::default() },
         rules,
-        may_remove: true,
+        exports: None,
+        renamed: &HashMap::new(),
+        hold: Hold::Off,
     })
 }
 

@@ -33,6 +33,8 @@ pub struct Choice<'a> {
     pub tag: Option<&'a str>,
     pub ports: PortUse,
     pub ranges: &'a Ranges,
+    /// The ranges don't apply to these.
+    pub spared: &'a BTreeSet<IpAddr>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +69,11 @@ impl Choice<'_> {
         }
     }
 
+    pub fn ranges_for(&self, ip: Option<IpAddr>) -> &Ranges {
+        static ANY: Ranges = Ranges { allow: Vec::new(), deny: Vec::new() };
+        if ip.is_some_and(|ip| self.spared.contains(&ip)) { &ANY } else { self.ranges }
+    }
+
     /// Where an instance is, whether or not it counts.
     pub fn locate(&self, member: &ImportedInstance) -> Option<Endpoint> {
         Some(Endpoint { port: self.port(member).ok()?, ip: parse_ip(&member.address)? })
@@ -75,7 +82,8 @@ impl Choice<'_> {
     pub fn translate<'a>(&self, members: &'a [ImportedInstance]) -> Translation<'a> {
         let mut translation = Translation::default();
         for member in members.iter().filter(|member| self.includes(member)) {
-            let place = classify(&member.address, self.ranges).and_then(|address| Ok((address, self.port(member)?)));
+            let place = classify(&member.address, self.ranges_for(parse_ip(&member.address)))
+                .and_then(|address| Ok((address, self.port(member)?)));
             if let Ok((_, Some(port))) = place {
                 *translation.ports.entry(port).or_default() += 1;
             }

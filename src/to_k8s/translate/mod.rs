@@ -6,8 +6,10 @@ mod name;
 mod target;
 
 #[cfg(any(test, fuzzing))]
-pub use address::{Address, classify};
+pub use address::Address;
+#[cfg(any(test, fuzzing))]
+pub use address::classify;
 pub use address::{Ranges, parse_ip};
 pub use endpoints::{Choice, Endpoint, PortUse, Translation};
 pub use name::{Eligibility, invalid_name, names_for, starts_with_digit, translate};
-pub use target::{datacenter_of, name_of, target};
+pub use target::{datacenter_of, made_from, name_of, target};

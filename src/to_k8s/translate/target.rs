@@ -19,6 +19,12 @@ pub fn name_of<'a>(service: &'a str, import: &'a Import, rules: &Rules) -> Optio
     recorded.or(service.strip_prefix(&rules.prefix))
 }
 
+/// The name in a plain import's target, which tells its Consul service also under another prefix.
+pub fn made_from<'a>(service: &str, import: &'a Import) -> Option<&'a str> {
+    let (None, Some(target)) = (&import.shape.source, &import.shape.external_name) else { return None };
+    target.split('.').next().filter(|name| service.ends_with(name))
+}
+
 /// The datacenter that an import came from. `None` is the servers' own.
 pub fn datacenter_of<'a>(import: &'a Import, rules: &Rules, listed: &Datacenter) -> Option<&'a str> {
     match &import.shape.source {

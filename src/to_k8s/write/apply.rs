@@ -1,5 +1,7 @@
 //! Writes one Service's steps to Kubernetes.
 
+use std::net::IpAddr;
+
 use compact_str::CompactString;
 use http::StatusCode;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
@@ -17,8 +19,31 @@ use crate::{
         client::{CALL_LIMIT, within},
     },
     object_key::ObjectKey,
-    to_k8s::{plan::Step, resources::Shape, translate::starts_with_digit},
+    to_k8s::{
+        plan::{RefusedAddresses, Step},
+        resources::Shape,
+        translate::starts_with_digit,
+    },
 };
+
+/// So many single addresses of a refused slice are tried, to see whether any is taken.
+const SAMPLES: usize = 3;
+/// For one slice at a time. What is found is left out, and the next write goes on with the rest.
+const MOST_DRY_RUNS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+enum DryRun {
+    Yes,
+    No,
+}
+
+/// Whether the API server has judged the object's content, as an admission policy does.
+fn is_verdict(error: &kube::Error) -> bool {
+    matches!(
+        client::status(error),
+        Some(StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::UNPROCESSABLE_ENTITY)
+    )
+}
 
 /// Updates and deletes fail if the object has changed since it was planned for.
 pub struct Writer(pub Client);
@@ -59,7 +84,7 @@ impl Writer {
             if let (Step::CreateSlice(_, content) | Step::UpdateSlice(_, content), Some(uid)) = (&mut step, &new_uid) {
                 content.owner.uid.clone_from(uid);
             }
-            let outcome = self.send(request(service, &step)).await.map(|written| {
+            let outcome = self.send(request(service, &step, DryRun::No)).await.map(|written| {
                 if matches!(step, Step::Create(_)) {
                     new_uid = Some(written.metadata.uid);
                 }
@@ -80,6 +105,58 @@ impl Writer {
         outcomes
     }
 
+    /// Finds out by dry runs whether a slice was refused for some of its addresses, and for which.
+    pub async fn refused_addresses(&self, service: &ObjectKey, outcomes: &Outcomes) -> Option<RefusedAddresses> {
+        let mut found = RefusedAddresses::default();
+        for (step, outcome) in outcomes {
+            if let Err(error) = outcome
+                && is_verdict(error)
+            {
+                let known = found.addresses.len();
+                found.addresses.extend(self.bisect(service, step).await);
+                if known == 0 {
+                    found.why = client::diagnose(error).to_string();
+                }
+            }
+        }
+        (!found.addresses.is_empty()).then_some(found)
+    }
+
+    async fn bisect(&self, service: &ObjectKey, step: &Step) -> Vec<IpAddr> {
+        let (Step::CreateSlice(_, content) | Step::UpdateSlice(_, content)) = step else { return Vec::new() };
+        let all = &*content.addresses;
+        // A quota or a missing right refuses any address, and then a search would only cost requests.
+        let mut is_selective = false;
+        for one in all.chunks(all.len().div_ceil(SAMPLES).max(1)).map(|some| &some[..1]).chain(all.rchunks(1).take(1)) {
+            if all.len() > 1 && self.try_with(service, step, one).await.is_ok() {
+                is_selective = true;
+                break;
+            }
+        }
+        let (mut refused, mut suspects, mut tries) = (Vec::new(), vec![all], 0);
+        while let Some(group) = suspects.pop().filter(|_| is_selective && tries < MOST_DRY_RUNS) {
+            if let [(address, _)] = group {
+                refused.push(*address);
+                continue;
+            }
+            for half in group.chunks(group.len().div_ceil(2)) {
+                tries += 1;
+                if self.try_with(service, step, half).await.is_err_and(|error| is_verdict(&error)) {
+                    suspects.push(half);
+                }
+            }
+        }
+        refused
+    }
+
+    async fn try_with(&self, service: &ObjectKey, step: &Step, addresses: &[(IpAddr, bool)]) -> kube::Result<()> {
+        let mut step = step.clone();
+        if let Step::CreateSlice(_, content) | Step::UpdateSlice(_, content) = &mut step {
+            content.addresses = addresses.into();
+        }
+        self.send(request(service, &step, DryRun::Yes)).await.map(drop)
+    }
+
     async fn send(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> kube::Result<Written> {
         within(CALL_LIMIT, self.0.request(request.map_err(kube::Error::BuildRequest)?)).await
     }
@@ -89,15 +166,20 @@ fn collection<K: Resource<DynamicType = ()>>(namespace: &str) -> Request {
     Request::new(K::url_path(&(), Some(namespace)))
 }
 
-fn request(service: &ObjectKey, step: &Step) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+fn request(
+    service: &ObjectKey,
+    step: &Step,
+    dry_run: DryRun,
+) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+    let dry_run = dry_run == DryRun::Yes;
     let (objects, name) = match step.slice() {
         Some(slice) => (collection::<EndpointSlice>(&service.namespace), slice),
         None => (collection::<Service>(&service.namespace), &service.name),
     };
-    let create = |fields| objects.create(&PostParams::default(), manifest(name, fields));
+    let create = |fields| objects.create(&PostParams { dry_run, ..PostParams::default() }, manifest(name, fields));
     let patch = |mut fields: Value| {
         fields["metadata"]["resourceVersion"] = json!(step.version());
-        objects.patch(name, &PatchParams::default(), &Patch::Merge(fields))
+        objects.patch(name, &PatchParams { dry_run, ..PatchParams::default() }, &Patch::Merge(fields))
     };
     let delete = |uid: &str| {
         let unchanged =

@@ -22,7 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A slice, or with `None` the Service, and the version that a write replaced.
 type Replaced = (Option<CompactString>, Option<CompactString>);
 
-/// By Service. The controller owns it, and keeps each of them in flight until it is taken out of here.
+/// The writes that each Service waits to see. It counts as in flight until it is taken out of here.
 #[derive(Default)]
 pub struct Expectations {
     by_service: HashMap<ObjectKey, (Instant, Vec<Replaced>)>,

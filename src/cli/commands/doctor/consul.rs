@@ -1,10 +1,11 @@
 //! Checks the token, the node that exports go to, and the agents that serve them.
 
-use super::{finding::Finding, grant, policy};
+use super::{finding::Finding, grant};
 use crate::{
     catalog::Shard,
     cli::commands::context::Context,
     kubernetes::Owner,
+    rights,
     servers::{CredentialsConfig, Error},
     to_consul::{agents_node, claim_key, find_old_agents, respect_claim, writes_ports},
 };
@@ -24,8 +25,8 @@ pub async fn token(context: &Context, commands: &mut Vec<String>) -> Finding {
         }
         Ok(Some(identity)) => Finding::ok(format!("valid, with accessor {}", identity.accessor)),
         Err(Error::LoginDenied(why, Some(account))) if let CredentialsConfig::Login(login) = credentials => {
-            let rules = policy::needed(&context.settings, &context.consul);
-            *commands = grant::commands(login, &account, &policy::render(&rules, context.consul.partition()));
+            let rules = rights::needed(&context.settings.features(), &context.consul);
+            *commands = grant::commands(login, &account, &rights::render(&rules, context.consul.partition()));
             Finding::fail(why.cause, "check -auth-method-name, and run the consul acl commands below")
         }
         Err(error) => failed(&error),

@@ -2,27 +2,15 @@
 
 use std::collections::HashSet;
 
-use compact_str::CompactString;
 use futures::future::try_join_all;
 use kube::Client;
 
 use super::finding::Finding;
 use crate::{
     cli::{commands::context::Context, config::Settings, failure::Failure},
-    kubernetes::{
-        OwnerSetting,
-        client::{Access, CALL_LIMIT, within},
-        gateway_api,
-    },
-    to_k8s,
+    kubernetes::client::{CALL_LIMIT, within},
+    rights::{Need, kubernetes_needs},
 };
-
-/// With what is lost without it, if the sync works all the same.
-type Need = (Access, Option<&'static str>);
-
-fn events(namespace: Option<&str>) -> Need {
-    (Access::new(&["create", "patch"], "events.events.k8s.io", namespace), Some("Events"))
-}
 
 async fn lacking((access, extra): &Need, client: &Client) -> kube::Result<Option<String>> {
     let loss = extra.map(|extra| format!(" (for {extra})")).unwrap_or_default();
@@ -50,64 +38,11 @@ pub async fn api_server(context: &Context) -> Finding {
         .map_or_else(|failure| failed(&failure), |version| Finding::ok(format!("API server {}", version.git_version)))
 }
 
-fn needs(context: &Context) -> Vec<Need> {
-    let (settings, mut needs) = (&context.settings, Vec::new());
-    if let Some(exports) = &settings.exports {
-        let listed = exports.selection.namespaces.listed();
-        let ingresses = exports.selection.ingresses.then_some("ingresses.networking.k8s.io");
-        for scope in scopes(listed.as_deref()) {
-            let resources = ["services", Access::SLICES].into_iter().chain(ingresses);
-            needs.extend(resources.map(|resource| (Access::new(Access::READ, resource, scope), None)));
-            needs.push(events(scope));
-        }
-        needs.push((
-            Access::new(Access::READ, "nodes", None),
-            Some("following NodePort Services' Nodes at once; get is the least"),
-        ));
-        if exports.selection.gateway_api {
-            let read = |plural| {
-                let extra = (plural == gateway_api::LISTENER_SETS).then_some("routes through ListenerSets");
-                (Access::new(Access::READ, &format!("{plural}.{}", gateway_api::GROUP), None), extra)
-            };
-            needs.extend(gateway_api::PLURALS.map(read));
-            needs.push((Access::new(Access::READ, "namespaces", None), Some("listeners that select namespaces")));
-        }
-        if exports.owner == OwnerSetting::Auto {
-            needs.push((Access::new(&["get"], "namespaces", None).named("kube-system"), Some("-owner-id=auto")));
-        }
-    }
-    needs.extend(settings.imports.iter().flat_map(|imports| import_needs(&imports.rules)));
-    if settings.elect {
-        let verbs = &["get", "list", "watch", "create", "update"];
-        let leases = Access::new(verbs, "leases.coordination.k8s.io", Some(&settings.lease.namespace));
-        needs.push((leases.named(&settings.lease.name), Some("the election")));
-    }
-    needs
-}
-
-fn import_needs(rules: &to_k8s::Rules) -> Vec<Need> {
-    let mut needs: Vec<_> = rules.access_at_home().map(|access| (access, None)).collect();
-    let listed = rules.into_namespaces.listed();
-    for scope in scopes(listed.as_deref()) {
-        needs.extend([
-            (Access::new(Access::READ, "services", scope), None),
-            (Access::new(Access::WRITE, Access::SLICES, scope), None),
-            events(scope),
-        ]);
-    }
-    needs
-}
-
-/// Each of these namespaces, or with `None` the whole cluster.
-fn scopes(listed: Option<&[CompactString]>) -> Vec<Option<&str>> {
-    listed.map_or(vec![None], |listed| listed.iter().map(|name| Some(name.as_str())).collect())
-}
-
 pub async fn rights(context: &Context) -> Finding {
     if let Some(skipped) = is_unused(context) {
         return skipped;
     }
-    let needs = needs(context);
+    let needs = kubernetes_needs(&context.settings.features());
     let answers = async {
         let client = context.kubernetes().await?;
         Ok(try_join_all(needs.iter().map(|need| lacking(need, &client))).await?)

@@ -6,7 +6,6 @@ mod finding;
 mod grant;
 mod kubernetes;
 mod outcome;
-mod policy;
 mod rights;
 mod run;
 

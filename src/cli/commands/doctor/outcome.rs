@@ -11,17 +11,15 @@ use crate::{
         failure::Failure,
     },
     display,
-    reconcile::{Comparison, RemovalLimit},
+    reconcile::{RemovalLimit, Survey},
     status::{Condition, Diagnosis},
     to_consul, to_k8s,
 };
 
-type Previews<'a> = (Option<ExportPreview<'a>>, Option<ImportPreview<'a>>);
-
-/// Both sides, read once for all of these checks.
+/// The checks that plan. Exports are read once for all of them.
 pub struct Outcome<'a> {
     context: &'a Context,
-    previews: OnceCell<Result<Previews<'a>, Failure>>,
+    exports: OnceCell<Result<Option<ExportPreview<'a>>, Failure>>,
 }
 
 fn unreadable(failure: &Failure) -> Finding {
@@ -46,12 +44,12 @@ struct Removals {
 }
 
 impl Removals {
-    fn add(&mut self, comparison: &Comparison<impl fmt::Display>, limit: Option<RemovalLimit>) {
-        self.names += comparison.lost.len();
-        if let Some(hold) = limit.and_then(|limit| comparison.hold(limit)) {
-            self.held.push(hold.into_diagnosis());
-        } else if comparison.exceeds(RemovalLimit::HALF) {
-            let cause = format!("a sync would remove {}. {}", comparison.summary(), comparison.likely_cause());
+    fn add(&mut self, survey: &Survey<impl fmt::Display>) {
+        self.held.extend(survey.hold.clone().map(Condition::into_diagnosis));
+        let Some(allowed) = &survey.allowed else { return };
+        self.names += allowed.lost.len();
+        if allowed.exceeds(RemovalLimit::HALF) {
+            let cause = format!("a sync would remove {}. {}", allowed.summary(), allowed.likely_cause());
             self.massive.push(Diagnosis::new(cause).with_fix("check that with plan; -removal-limit=30% would hold it"));
         }
     }
@@ -59,36 +57,30 @@ impl Removals {
 
 impl<'a> Outcome<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, previews: OnceCell::new() }
+        Self { context, exports: OnceCell::new() }
     }
 
-    async fn previews(&self) -> Result<&Previews<'a>, Finding> {
-        let read = async || {
-            let (settings, mut previews) = (&self.context.settings, (None, None));
-            if let Some(config) = &settings.exports {
-                previews.0 = Some(ExportPreview::read(self.context, config).await?);
-            }
-            if let Some(config) = &settings.imports {
-                previews.1 = Some(ImportPreview::read(self.context, config).await?);
-            }
-            Ok(previews)
+    async fn previews(&self) -> Result<(Option<&ExportPreview<'a>>, Option<ImportPreview<'_>>), Finding> {
+        let settings = &self.context.settings;
+        let read = async || match &settings.exports {
+            Some(config) => ExportPreview::read(self.context, config).await.map(Some),
+            None => Ok(None),
         };
-        self.previews.get_or_init(|| Box::pin(read())).await.as_ref().map_err(unreadable)
+        let exports = self.exports.get_or_init(|| Box::pin(read())).await.as_ref().map_err(unreadable)?.as_ref();
+        let Some(config) = &settings.imports else { return Ok((exports, None)) };
+        let imports = Box::pin(ImportPreview::read(self.context, config, exports)).await;
+        Ok((exports, Some(imports.map_err(|failure| unreadable(&failure))?)))
     }
 
     pub async fn filters(&self) -> Finding {
-        self.previews().await.map_or_else(
-            |failure| failure,
-            |(exports, imports)| {
-                let of_exports = exports.iter().flat_map(|on| to_consul::lint(&on.config, &on.informer.cluster.lock()));
-                let of_imports = imports.iter().flat_map(|on| to_k8s::lint(&on.config.rules, Some(&on.list)));
-                let shadow = imports.as_ref().and_then(|on| to_k8s::shadowing_import(&on.config.rules, &on.list));
-                warning(
-                    of_exports.chain(of_imports).map(Condition::into_diagnosis).chain(shadow),
-                    "each matches something",
-                )
-            },
-        )
+        let (exports, imports) = match self.previews().await {
+            Ok(previews) => previews,
+            Err(failure) => return failure,
+        };
+        let of_exports = exports.iter().flat_map(|on| to_consul::lint(on.config(), &on.tracker.lock().cluster));
+        let of_imports = imports.iter().flat_map(|on| to_k8s::lint(&on.config.rules, Some(&on.list)));
+        let shadow = imports.as_ref().and_then(|on| to_k8s::shadowing_import(&on.config.rules, &on.list));
+        warning(of_exports.chain(of_imports).map(Condition::into_diagnosis).chain(shadow), "each matches something")
     }
 
     pub async fn removals(&self) -> Finding {
@@ -98,18 +90,21 @@ impl<'a> Outcome<'a> {
         };
         let (limit, mut removals) = (self.context.settings.removal_limit, Removals::default());
         if let Some(exports) = exports {
-            removals.add(&exports.compare().await, limit);
+            removals.add(&exports.survey.borrow());
         }
         if let Some(imports) = imports {
-            match imports.dry_run().compare().await {
-                Ok(comparison) => removals.add(&comparison, limit),
+            match imports.dry_run().survey(limit).await {
+                Ok(survey) => removals.add(&survey),
                 Err(error) => return failed(&error),
             }
         }
         let Removals { held, massive, names } = removals;
         let limit = limit.map_or("there is no -removal-limit".into(), |limit| format!("the limit is {limit}"));
         match (held.is_empty(), massive.is_empty()) {
-            (true, true) => Finding::ok(format!("a sync would remove {}; {limit}", display::count(names, "name"))),
+            (true, true) => Finding::ok(format!(
+                "a sync would remove {} that a limit counts; {limit}",
+                display::count(names, "name")
+            )),
             (true, false) => joined(&massive).into_warning(),
             (false, _) => joined(&[held, massive].concat()),
         }

@@ -5,16 +5,13 @@ use std::collections::BTreeSet;
 use compact_str::CompactString;
 use futures::future::join_all;
 
-use super::{
-    consul::failed,
-    finding::Finding,
-    policy,
-    policy::{Purpose, Rule},
-};
+use super::{consul::failed, finding::Finding};
 use crate::{
     catalog::local_token,
     cli::commands::{context::Context, export_preview::ExportPreview},
     consul::{ANY_NAME, Marking, Right},
+    rights,
+    rights::{Purpose, Rule},
     servers::Error,
     status::Diagnosis,
     to_consul::name_rights,
@@ -55,7 +52,7 @@ fn listed(rules: &[&Rule]) -> String {
 }
 
 async fn examine(context: &Context) -> Result<Finding, Error> {
-    let rules = policy::needed(&context.settings, &context.consul);
+    let rules = rights::needed(&context.settings.features(), &context.consul);
     let Some(lacking) = lacking_in(context, None, &rules).await? else {
         return Ok(Finding::skip("these servers can't be asked what a token may do"));
     };
@@ -63,7 +60,7 @@ async fn examine(context: &Context) -> Result<Finding, Error> {
         return Ok(Finding::ok("all that is needed"));
     }
     let detail = format!("the token lacks {}", listed(&lacking));
-    let policy = policy::render(&rules, context.consul.partition());
+    let policy = rights::render(&rules, context.consul.partition());
     if has_enough_for_now(context, None, &lacking).await? {
         let detail = format!("{detail}, but its rules for single names cover the current services");
         return Ok(Finding::fail(detail, format!("add a rule for each new name, or give it this policy:\n{policy}"))
@@ -93,9 +90,11 @@ async fn imported_datacenters(context: &Context) -> Result<BTreeSet<CompactStrin
     let Some(imports) = &context.settings.imports else { return Ok(BTreeSet::new()) };
     let mut datacenters = BTreeSet::from_iter(context.catalog.list.datacenter().await?.remote().map(Into::into));
     if imports.rules.allows_declarations()
-        && let Ok(informers) = context.imports(&imports.rules).await
+        && let Ok(informer) = context.imports(&imports.rules).await
     {
-        datacenters.extend(informers.declared_datacenters());
+        let stores = informer.stores.lock();
+        let requests = stores.declarations(&imports.rules).filter_map(|declaration| declaration.request.as_ref().ok());
+        datacenters.extend(requests.filter_map(|request| request.datacenter.clone()));
     }
     if let Some(own) = context.consul.datacenters().await?.first() {
         datacenters.remove(own.as_str());
@@ -106,7 +105,7 @@ async fn imported_datacenters(context: &Context) -> Result<BTreeSet<CompactStrin
 async fn examine_datacenter(context: &Context, datacenter: &str) -> Result<Finding, Error> {
     // With ACLs off, the question about rights would never leave our own datacenter.
     context.catalog.list.read_name(Some(datacenter), ANY_NAME).await?;
-    let rules = policy::for_imports(&context.consul);
+    let rules = rights::for_imports(&context.consul);
     let Some(lacking) = lacking_in(context, Some(datacenter), &rules).await? else {
         return Ok(Finding::skip(format!("{datacenter} can't be asked what a token may do")));
     };
@@ -141,5 +140,5 @@ async fn has_enough_for_now(context: &Context, datacenter: Option<&str>, lacking
 async fn exported_names(context: &Context) -> Vec<Right> {
     let Some(config) = &context.settings.exports else { return Vec::new() };
     let Ok(preview) = ExportPreview::read(context, config).await else { return Vec::new() };
-    name_rights(&preview.informer.cluster.lock(), &preview.config.rules, &context.catalog).collect()
+    name_rights(&preview.tracker.lock().cluster, &preview.config().rules, &context.catalog).collect()
 }

@@ -9,9 +9,9 @@ use crate::{
         commands::{context::Context, terminal::progress},
         failure::Failure,
     },
-    consul::{Instance, KeyEntry, Node, Outcome, RejectionKind, Right, TxnSize},
-    failover::{key_of, key_removal, prefix_of, remove_key, visible_keys},
-    reconcile::{Grounds, guard},
+    consul::{Instance, KeyEntry, Node, Outcome, RejectionKind, TxnFiller},
+    failover::{KeyRemoval, key_of, key_removal, prefix_of, remove_key, visible_keys},
+    rights,
     servers::Error,
     status::{Change, Condition, Diagnosis},
     to_consul::{NodeStep, Registration, Step, claim_key, claimed_tag, release, respect_claim},
@@ -44,7 +44,7 @@ impl Ownership<'_> {
         context.check_flags().await?;
         let consul = &context.consul;
         // Otherwise a token that sees nothing would report a clean node.
-        let right = Right::new("node", &context.nodes.name.0, "read").in_namespace(consul.namespace());
+        let right = rights::to_read_node(&context.nodes.name.0).in_namespace(consul.namespace());
         if consul.authorize(None, &[right]).await?.is_some_and(|allowed| allowed == [false]) {
             let cause = format!("the ACL token may not read node {}", context.nodes.name.0);
             return Err(Failure::Runtime(Diagnosis::new(cause).with_fix("use the sync's token"), Retry::Useless));
@@ -78,14 +78,12 @@ impl Ownership<'_> {
                 && node.meta.get(SOURCE_META.0).is_some_and(|source| source == SOURCE_META.1)
                 && !self.claimed_by_others(&node)
             {
-                return Some(NodeStep::remove(shard, guard(&node, Grounds::Requested).removal()?));
+                return Some(NodeStep::remove(shard, &node));
             }
             release(node, self.tag.filter(|_| self.filter.is_none())?)
         });
         let removal = |instance: Arc<Instance>| {
-            let mut step = Step::remove(
-                guard(Registration { shard, instance: instance.clone(), check: None }, Grounds::Requested).removal()?,
-            );
+            let mut step = Step::remove(Registration { shard, instance: instance.clone(), check: None, silence: None });
             let change = Change { detail: instance.socket(), ..step.change(&context.nodes.name) };
             step.ops.pop().map(|op| (op, change))
         };
@@ -134,8 +132,14 @@ impl Ownership<'_> {
             }
         }
         for entry in self.heartbeats(context).await? {
-            remove_key(&context.consul, &entry).await?.map_err(|(why, retry)| Failure::Runtime(why, retry))?;
-            removed.push(key_removal(&entry));
+            match remove_key(&context.consul, &entry).await? {
+                KeyRemoval::Done => removed.push(key_removal(&entry)),
+                KeyRemoval::Denied(why) => return Err(Failure::Runtime(why, Retry::Useless)),
+                KeyRemoval::Overtaken => {
+                    let why = Diagnosis::new(format!("the heartbeat {} has just changed", entry.key));
+                    return Err(Failure::Runtime(why, Retry::MayHelp));
+                }
+            }
         }
         Ok(())
     }
@@ -144,11 +148,8 @@ impl Ownership<'_> {
 /// Sends the writes in as few transactions as the servers allow.
 async fn write(context: &Context, mut writes: &[(Op, Change)], removed: &mut Vec<Change>) -> Result<(), Failure> {
     while !writes.is_empty() {
-        let (limits, mut size) = (context.consul.txn_limits(), TxnSize::default());
-        let fits = |(op, _): &&(Op, Change)| {
-            size = size.plus([&op.write]);
-            size.ops == 1 || limits.admit(size)
-        };
+        let mut filler = TxnFiller::new(context.consul.txn_limits());
+        let fits = |(op, _): &&(Op, Change)| filler.add([&op.write]);
         let (ops, changes): (Vec<_>, Vec<_>) = writes.iter().take_while(fits).cloned().unzip();
         match context.nodes.transact(&ops).await? {
             Outcome::Applied(_) => {

@@ -97,12 +97,13 @@ impl Scope<'_> {
 
     async fn import_removals(&self) -> Result<Vec<(ObjectKey, Vec<to_k8s::Step>)>, Failure> {
         let Some((_, rules)) = &self.imports else { return Ok(Vec::new()) };
-        let informers = self.context.imports(rules).await?;
+        let informer = self.context.imports(rules).await?;
+        let stores = informer.stores.lock();
         let removals = |service: ObjectKey| {
-            let steps = to_k8s::purge(&service, &informers.stores(&service.namespace), rules);
+            let steps = to_k8s::purge(&service, &stores, rules);
             (service, steps)
         };
-        Ok(informers.services().into_iter().map(removals).collect())
+        Ok(stores.concerned().into_iter().map(removals).collect())
     }
 
     async fn remove_imports(&self, removed: &mut Vec<Change>) -> Result<(), Failure> {

@@ -1,15 +1,43 @@
-//! The ACL policy that these flags need.
+//! The rights that each of our calls to Consul takes, and the ACL policy that grants all that these flags need.
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{
-    catalog::Shard,
-    cli::config::Settings,
-    consul::{ANY_NAME, Consul, Right},
-    failover::{PREFIX, key_of, prefix_of},
-    to_consul,
-    to_consul::NamespaceMapping,
-};
+use super::features::{ConsulNamespaces, Exporting, Features, HeartbeatKeys};
+use crate::consul::{ANY_NAME, Consul, Right};
+
+pub fn to_write_node(node: &str) -> Right {
+    Right::new("node", node, "write")
+}
+
+pub fn to_read_node(node: &str) -> Right {
+    Right::new("node", node, "read")
+}
+
+pub fn to_export(service: &str) -> Right {
+    Right::new("service", service, "write")
+}
+
+/// To read a `service` or a `node`, in the namespace that imports come from.
+pub fn to_import(consul: &Consul, resource: &'static str, name: &str) -> Right {
+    Right::new(resource, name, "read").in_namespace(consul.namespace())
+}
+
+pub fn to_read_key(key: &str) -> Right {
+    Right::new("key", key, "read")
+}
+
+pub fn to_write_key(key: &str) -> Right {
+    Right::new("key", key, "write")
+}
+
+pub fn to_keep_heartbeat(node: &str, key: &str) -> [Right; 2] {
+    [Right::new("session", node, "write"), to_write_key(key)]
+}
+
+/// `prefix` is that of all heartbeats.
+pub fn to_watch_heartbeats(prefix: &str) -> [Right; 2] {
+    [to_read_key(&format!("{prefix}{ANY_NAME}")), to_read_node(ANY_NAME)]
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -41,11 +69,11 @@ impl Scope {
         }
     }
 
-    fn of_exports(exports: &to_consul::Config, consul: &Consul) -> Self {
-        match &exports.rules.namespaces {
-            NamespaceMapping::Implied => Self::of(consul.namespace()),
-            NamespaceMapping::Into(namespace) => Self::of(Some(namespace.as_str())),
-            NamespaceMapping::Mirrored { prefix } => {
+    fn of_exports(exports: &Exporting, consul: &Consul) -> Self {
+        match &exports.consul_namespaces {
+            ConsulNamespaces::OfToken => Self::of(consul.namespace()),
+            ConsulNamespaces::One(namespace) => Self::of(Some(namespace)),
+            ConsulNamespaces::Mirrored { prefix } => {
                 let sources = exports.selection.namespaces.listed().unwrap_or_else(|| vec![ANY_NAME.into()]);
                 let namespaces = sources.iter().map(|source| Some(format!("{prefix}{source}"))).collect();
                 Self { block: Some(format!("namespace_prefix {prefix:?}")), namespaces }
@@ -54,17 +82,12 @@ impl Scope {
     }
 
     /// `kind` and `name` are the rule's, and `right` is one that it grants.
-    fn rule(&self, purpose: Purpose, kind: &str, name: &str, right: (&'static str, &str, &'static str)) -> Rule {
-        let (resource, example, access) = right;
-        let rights = self
-            .namespaces
-            .iter()
-            .map(|namespace| Right::new(resource, example, access).in_namespace(namespace.as_deref()));
+    fn rule(&self, purpose: Purpose, kind: &str, name: &str, right: &Right) -> Rule {
         Rule {
             purpose,
             block: self.block.clone(),
-            text: format!("{kind} {name:?} {{ policy = \"{access}\" }}"),
-            rights: rights.collect(),
+            text: format!("{kind} {name:?} {{ policy = \"{}\" }}", right.access),
+            rights: self.namespaces.iter().map(|namespace| right.clone().in_namespace(namespace.as_deref())).collect(),
         }
     }
 }
@@ -76,19 +99,14 @@ impl fmt::Display for Rule {
     }
 }
 
-pub fn needed(settings: &Settings, consul: &Consul) -> Vec<Rule> {
+pub fn needed(features: &Features, consul: &Consul) -> Vec<Rule> {
     let (mut rules, top) = (Vec::new(), Scope::of(None));
     let (importing, mut reads_all) = (Scope::of(consul.namespace()), false);
-    if let Some(exports) = &settings.exports {
-        let (node, shards, prefix) = (&exports.rules.node, exports.rules.shards, &exports.rules.prefix);
-        rules.push(top.rule(Purpose::Other, "node", &node.0, ("node", &node.0, "write")));
-        if shards > 1 {
-            rules.push(top.rule(
-                Purpose::Other,
-                "node_prefix",
-                &node.shard_prefix(),
-                ("node", &node.of(Shard(shards - 1)), "write"),
-            ));
+    if let Some(exports) = &features.exports {
+        let (node, prefix) = (&exports.node, &exports.service_prefix);
+        rules.push(top.rule(Purpose::Other, "node", node, &to_write_node(node)));
+        if let Some((start, last)) = &exports.shards {
+            rules.push(top.rule(Purpose::Other, "node_prefix", start, &to_write_node(last)));
         }
         if consul.config.all_namespaces && consul.partition().is_none() {
             let rights = vec![Right::new("operator", "", "write")];
@@ -97,25 +115,25 @@ pub fn needed(settings: &Settings, consul: &Consul) -> Vec<Rule> {
         let scope = Scope::of_exports(exports, consul);
         if scope.block.is_some() {
             // A node has to be readable from each namespace whose instances on it are to be seen.
-            rules.push(scope.rule(Purpose::Other, "node_prefix", "", ("node", &node.0, "read")));
+            rules.push(scope.rule(Purpose::Other, "node_prefix", "", &to_read_node(node)));
         }
         rules.push(scope.rule(
             Purpose::ExportAnyName,
             "service_prefix",
             prefix,
-            ("service", &format!("{prefix}{ANY_NAME}"), "write"),
+            &to_export(&format!("{prefix}{ANY_NAME}")),
         ));
         reads_all = prefix.is_empty() && scope.block == importing.block;
     }
-    if settings.imports.is_some() {
+    if features.imports.is_some() {
         let [services, nodes] = for_imports(consul);
         if !reads_all {
             rules.push(services);
         }
         add_wider(&mut rules, nodes);
     }
-    if settings.heartbeat.is_some() {
-        add_heartbeat(&mut rules, settings, consul);
+    if let Some(heartbeat) = &features.heartbeat {
+        add_heartbeat(&mut rules, heartbeat, features.exports.as_ref(), consul);
     }
     rules
 }
@@ -124,8 +142,8 @@ pub fn needed(settings: &Settings, consul: &Consul) -> Vec<Rule> {
 pub fn for_imports(consul: &Consul) -> [Rule; 2] {
     let scope = Scope::of(consul.namespace());
     [
-        scope.rule(Purpose::ImportAnyName, "service_prefix", "", ("service", ANY_NAME, "read")),
-        scope.rule(Purpose::Other, "node_prefix", "", ("node", ANY_NAME, "read")),
+        scope.rule(Purpose::ImportAnyName, "service_prefix", "", &to_import(consul, "service", ANY_NAME)),
+        scope.rule(Purpose::Other, "node_prefix", "", &to_import(consul, "node", ANY_NAME)),
     ]
 }
 
@@ -135,19 +153,20 @@ fn add_wider(rules: &mut Vec<Rule>, wider: Rule) {
     rules.push(wider);
 }
 
-fn add_heartbeat(rules: &mut Vec<Rule>, settings: &Settings, consul: &Consul) {
+fn add_heartbeat(rules: &mut Vec<Rule>, heartbeat: &HeartbeatKeys, exports: Option<&Exporting>, consul: &Consul) {
     let (keys, mut services) =
         (Scope::of(consul.key_namespace()), Scope::of(consul.key_namespace().and(Some(ANY_NAME))));
     services.block = services.block.map(|_| r#"namespace_prefix """#.into());
-    if let Some(exports) = &settings.exports {
-        let (node, tag) = (&exports.rules.node.0, &exports.rules.tag);
-        rules.push(keys.rule(Purpose::Other, "session", node, ("session", node, "write")));
-        rules.push(keys.rule(Purpose::Other, "key_prefix", &prefix_of(node), ("key", &key_of(node, tag), "write")));
+    if let Some(Exporting { node, .. }) = exports {
+        let [session, key] = to_keep_heartbeat(node, &heartbeat.own);
+        rules.push(keys.rule(Purpose::Other, "session", node, &session));
+        rules.push(keys.rule(Purpose::Other, "key_prefix", &heartbeat.of_node, &key));
     }
-    rules.push(keys.rule(Purpose::Other, "key_prefix", PREFIX, ("key", &format!("{PREFIX}{ANY_NAME}"), "read")));
-    add_wider(rules, services.rule(Purpose::Other, "node_prefix", "", ("node", ANY_NAME, "read")));
+    let [all_keys, all_nodes] = to_watch_heartbeats(heartbeat.all);
+    rules.push(keys.rule(Purpose::Other, "key_prefix", heartbeat.all, &all_keys));
+    add_wider(rules, services.rule(Purpose::Other, "node_prefix", "", &all_nodes));
     rules.retain(|rule| rule.purpose != Purpose::ImportAnyName);
-    add_wider(rules, services.rule(Purpose::Other, "service_prefix", "", ("service", ANY_NAME, "write")));
+    add_wider(rules, services.rule(Purpose::Other, "service_prefix", "", &to_export(ANY_NAME)));
 }
 
 /// In HCL, to paste.

@@ -2,13 +2,13 @@
 
 use super::{
     config::Rules,
-    select::{Export, name_service},
+    select::{NameTracker, name_service},
 };
 use crate::{
     catalog::{Catalog, Shard},
-    consul::{Right, SEE_POLICY},
+    consul::{Error, Namespace, Right, SEE_POLICY},
     kubernetes::{Cluster, ClusterInformer},
-    servers::Error,
+    rights,
     status::{Condition, Diagnosis, Reason, Subject},
 };
 
@@ -18,10 +18,25 @@ const SAMPLE: usize = 64;
 /// The right to write each name that the cluster asks for.
 pub fn name_rights<'a>(cluster: &'a Cluster, rules: &'a Rules, catalog: &'a Catalog) -> impl Iterator<Item = Right> {
     let services = cluster.services.objects().iter();
-    services.flat_map(|(key, service)| name_service(key, service, rules).exports).map(|export: Export| {
-        let namespace = catalog.has_namespaces().then(|| export.name.namespace.as_str());
-        Right::new("service", &export.spelling, "write").in_namespace(namespace)
-    })
+    let exports = services.flat_map(|(key, service)| name_service(key, service, rules).exports);
+    exports.map(|export| to_export(&export.spelling, &export.name.namespace, catalog))
+}
+
+fn to_export(name: &str, namespace: &Namespace, catalog: &Catalog) -> Right {
+    rights::to_export(name).in_namespace(catalog.has_namespaces().then(|| namespace.as_str()))
+}
+
+/// Whether the token is known to have lost the right to write any of a sample of our names, stored or wanted.
+pub async fn can_write_nothing(tracker: &NameTracker, catalog: &Catalog) -> Result<bool, Error> {
+    let names: Vec<_> = {
+        let (tracked, nodes) = (tracker.lock(), catalog.nodes.store());
+        let inputs = tracked.inputs(&nodes);
+        let stored = nodes.names().filter_map(|name| inputs.ours(name).next());
+        let stored =
+            stored.map(|(_, instance)| to_export(&instance.name, &instance.namespace, catalog)).take(SAMPLE / 2);
+        stored.chain(name_rights(inputs.cluster, inputs.rules, catalog)).take(SAMPLE).collect()
+    };
+    Ok(!names.is_empty() && catalog.authorize(&names).await?.is_some_and(|allowed| !allowed.contains(&true)))
 }
 
 /// What the token is known to lack, so that it could write nothing. Servers that can't be asked deny nothing.
@@ -31,7 +46,7 @@ pub async fn denial(rules: &Rules, informer: &ClusterInformer, catalog: &Catalog
         Some(Condition::new(Subject::ConsulNode(node), Reason::Refused, why.with_fix(SEE_POLICY)))
     };
     let nodes = [Shard::BASE, Shard(rules.shards - 1)].map(|shard| rules.node.of(shard));
-    let allowed = catalog.authorize(&nodes.each_ref().map(|node| Right::new("node", node, "write"))).await?;
+    let allowed = catalog.authorize(&nodes.each_ref().map(|node| rights::to_write_node(node))).await?;
     if let Some((node, _)) = nodes.into_iter().zip(allowed.unwrap_or_default()).find(|(_, allowed)| !allowed) {
         return Ok(refused(node, "it"));
     }

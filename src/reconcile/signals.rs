@@ -1,0 +1,47 @@
+//! What exports, imports and heartbeats tell each other, since none of them imports another.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use compact_str::CompactString;
+use tokio::sync::{Notify, watch};
+
+use crate::{kubernetes::Changed, subscription::Subscription};
+
+/// How the watchers of heartbeats see this installation.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Standing {
+    /// It has a live heartbeat, or needs none. The checks that made its instances give way are to go.
+    #[default]
+    Serving,
+    /// A watcher may take it for silent, and would put those checks back.
+    Suspended,
+}
+
+/// Between the export controller and the publisher of our heartbeat.
+#[derive(Default)]
+pub struct HeartbeatSignals {
+    pub standing: watch::Sender<Standing>,
+    /// Fires when the controller finds an instance that has given way.
+    pub was_silenced: Notify,
+    /// The controller's writes keep failing, so no health crosses.
+    pub is_stalled: AtomicBool,
+}
+
+/// Whether a Service of this cluster is exported under a Consul name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exported {
+    No,
+    WithPods,
+    WithoutPods,
+    /// The Services have not been listed yet.
+    Unknown,
+}
+
+/// What imports know about exports. Consul lacks a name while its Service has no pods, but its import has to stay.
+pub trait ExportedNames: Send + Sync {
+    /// For a lower-cased name, in the Consul namespace that imports come from.
+    fn look_up(&self, name: &str) -> Exported;
+
+    /// Gets each name that is no longer exported, and `All` after a list.
+    fn subscribe(&self) -> Arc<Subscription<Changed<CompactString>>>;
+}

@@ -1,0 +1,119 @@
+//! Keeps the `NameIndex` current for as long as the replica runs, so that a standby's watch is a witness too.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{
+    index::{NameIndex, Witness},
+    origin::{needs_tracing, trace},
+};
+use crate::{
+    catalog::NodeStore,
+    consul::{Namespace, ServiceName},
+    kubernetes::{Changed, Cluster, ClusterInformer, Dependency},
+    reconcile::{Exported, ExportedNames},
+    subscription::{Publisher, Subscription},
+    to_consul::{config::Config, plan::Inputs},
+};
+
+/// The watched cluster with its index. The controller, the survey and the imports all read both through it.
+pub struct NameTracker {
+    pub config: Config,
+    pub informer: Arc<ClusterInformer>,
+    index: Mutex<NameIndex>,
+    changes: Arc<Subscription<Changed<Dependency>>>,
+    /// The Consul namespace that imports come from.
+    imported: Namespace,
+    given_up: Publisher<Changed<CompactString>>,
+}
+
+/// The cluster, and an index that has taken in all of its changes.
+pub struct Tracked<'a> {
+    pub cluster: MutexGuard<'a, Cluster>,
+    pub index: MutexGuard<'a, NameIndex>,
+    config: &'a Config,
+}
+
+impl NameTracker {
+    /// `implied` is the namespace that calls to Consul are in, which is known once the token is.
+    pub fn new(config: &Config, informer: Arc<ClusterInformer>, implied: Option<&str>) -> Self {
+        let tracker = Self {
+            config: config.in_namespace(implied),
+            changes: informer.cluster.subscribe(),
+            informer,
+            index: Mutex::default(),
+            imported: CompactString::from(implied.unwrap_or_default()).into(),
+            given_up: Publisher::default(),
+        };
+        tracker.lock().reindex();
+        tracker
+    }
+
+    pub fn lock(&self) -> Tracked<'_> {
+        let mut tracked =
+            Tracked { cluster: self.informer.cluster.lock(), index: self.index.lock(), config: &self.config };
+        let changes = self.changes.take();
+        for changed in changes.keys() {
+            if let Changed::Key(Dependency::Service(key)) = changed {
+                let given_up = tracked.index.update(key, Witness::Watch, &tracked.cluster, &self.config.rules);
+                self.given_up.publish(given_up.into_iter().map(|name| Changed::Key(name.name)));
+            }
+        }
+        if changes.contains_key(&Changed::All) {
+            tracked.reindex();
+            self.given_up.publish([Changed::All]);
+        }
+        tracked
+    }
+
+    /// Takes in each change as it comes. Never ends.
+    pub async fn run(&self) {
+        loop {
+            self.changes.changed().await;
+            drop(self.lock());
+        }
+    }
+}
+
+impl Tracked<'_> {
+    fn reindex(&mut self) {
+        for key in self.index.known_services(&self.cluster) {
+            self.index.update(&key, Witness::List, &self.cluster, &self.config.rules);
+        }
+    }
+
+    pub fn inputs<'a>(&'a self, nodes: &'a NodeStore) -> Inputs<'a> {
+        Inputs { cluster: &self.cluster, index: &self.index, nodes, rules: &self.config.rules }
+    }
+
+    /// Finds the origin of each of these names that has instances which its Services don't account for.
+    pub fn trace<'n>(&mut self, names: impl Iterator<Item = &'n ServiceName>, owner: Option<&str>, nodes: &NodeStore) {
+        let inputs = self.inputs(nodes);
+        let orphans = names.filter(|name| needs_tracing(name, inputs));
+        for (name, origin) in trace(orphans.cloned().collect(), owner, &self.config.owner, inputs) {
+            self.index.set_origin(name, origin);
+        }
+    }
+}
+
+impl ExportedNames for NameTracker {
+    fn look_up(&self, name: &str) -> Exported {
+        let Tracked { cluster, index, .. } = &self.lock();
+        let services = index.services_of(&ServiceName::new(&self.imported, name));
+        if services.iter().any(|service| cluster.pods_of(service).next().is_some()) {
+            Exported::WithPods
+        } else if !services.is_empty() {
+            Exported::WithoutPods
+        } else if cluster.services.is_settled() {
+            Exported::No
+        } else {
+            Exported::Unknown
+        }
+    }
+
+    fn subscribe(&self) -> Arc<Subscription<Changed<CompactString>>> {
+        self.given_up.subscribe()
+    }
+}
