@@ -24,6 +24,8 @@ mod packed_texts;
 mod reconcile;
 mod rights;
 mod servers;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod subprocess;
 mod subscription;

@@ -1,0 +1,250 @@
+//! What has to hold once things are calm: both sides equal the model, or the difference is reported.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{
+    QUIET, Verdict,
+    catalog::Entry,
+    cluster::{Cluster, Typo, WRONG_PREFIX},
+    ensure,
+    faults::Fault,
+    safety::endpoints,
+    world::{TAKEN_NAME, World},
+};
+use crate::{fakes::Harness, fixtures::text, status::Reason};
+
+const HELD_EXPORTS: &str = "exported names";
+const HELD_IMPORTS: &str = "imports (";
+
+/// A hold of imports ends by itself, and so may fall into the first try.
+pub async fn expect_quiet(world: &mut World) -> Verdict {
+    let may_end_a_hold = world.clusters.iter().any(|cluster| cluster.reports(Reason::Held, "for up to"));
+    if may_end_a_hold {
+        world.wait(QUIET * 8).await?;
+    }
+    let before = world.writes();
+    world.wait(QUIET).await?;
+    ensure!(world.writes() == before, "something is still written after the calm");
+    Ok(())
+}
+
+pub fn check(world: &World) -> Verdict {
+    for (place, cluster) in world.clusters.iter().enumerate() {
+        let side = Side { world, cluster, place };
+        let outcome = if cluster.is_alive() { side.check_alive() } else { side.check_silent() };
+        outcome.map_err(|why| format!("in {}, {why}", cluster.name))?;
+    }
+    Ok(())
+}
+
+struct Side<'a> {
+    world: &'a World,
+    cluster: &'a Cluster,
+    place: usize,
+}
+
+impl Side<'_> {
+    fn has(&self, fault: &Fault) -> bool {
+        self.world.faults.iter().any(|(present, _)| present == fault)
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Entry> {
+        self.world.entries.iter().filter(|entry| self.cluster.owns(entry))
+    }
+
+    fn heartbeat(&self) -> Option<Value> {
+        let key = format!("catalog-sync/heartbeat/{}/", self.cluster.name);
+        self.world.consul.state().catalog.keys.starting_with(&key).pop().cloned()
+    }
+
+    fn check_alive(&self) -> Verdict {
+        let cluster = self.cluster;
+        self.check_health()?;
+        self.check_exports()?;
+        self.check_imports()?;
+        self.check_declared()?;
+        let beats = self.heartbeat().map(|key| key["Session"].is_string());
+        ensure!(beats == cluster.flags.heartbeat.then_some(true), "the heartbeat's session is {beats:?}");
+        ensure!(!cluster.reports(Reason::Fight, ""), "a fight is reported");
+        ensure!(self.world.was_restored || !cluster.reports(Reason::Unknown, "restored"), "a restore is reported");
+        let is_ready = cluster.running().all(Harness::is_ready);
+        ensure!(is_ready || cluster.reports(Reason::Held, ""), "a replica is not ready");
+        Ok(())
+    }
+
+    /// With a watcher, each instance gives way just if a better one passes.
+    fn check_silent(&self) -> Verdict {
+        let other = &self.world.clusters[1 - self.place];
+        if self.heartbeat().is_none() || !other.is_alive() || !other.flags.heartbeat {
+            return Ok(());
+        }
+        ensure!(other.reports(Reason::Silent, self.cluster.name), "the silence is not reported");
+        for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
+            let roles = if entry.ignores_tags { &[] } else { &entry.tags[1..] };
+            let rivals = self.world.entries.iter().filter(|one| one.name == entry.name && !self.cluster.owns(one));
+            let has_better = rivals.filter(|one| one.passes()).any(|one| roles.iter().all(|role| one.has_tag(role)));
+            ensure!(entry.gives_way == has_better, "{entry:?} is wrong to give way or not to");
+        }
+        Ok(())
+    }
+
+    /// No hold, mistake or refusal of another write keeps a dead address passing, or a live one critical.
+    fn check_health(&self) -> Verdict {
+        let cluster = self.cluster;
+        for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
+            let app = cluster.app_of[&entry.address];
+            // A held name whose Service is gone has nothing to follow.
+            let is_followed = cluster.exported().any(|(name, _)| name == app);
+            if is_followed {
+                let is_ready = cluster.pod(&entry.address) == Some(true);
+                ensure!(entry.passes() == is_ready, "{entry:?} doesn't show its pod, whose readiness is {is_ready}");
+            }
+        }
+        Ok(())
+    }
+
+    fn check_exports(&self) -> Verdict {
+        let cluster = self.cluster;
+        let mut wanted = BTreeSet::new();
+        for (name, app) in cluster.exported() {
+            let tags: Vec<_> = [cluster.flags.tag].into_iter().chain(app.role).map(String::from).collect();
+            let instance =
+                |pod: &String| (cluster.consul_name(name), pod.clone(), app.port(), tags.clone(), app.ignores_tags);
+            wanted.extend(app.pods.keys().map(instance));
+        }
+        let stored =
+            self.own().map(|one| (one.name.clone(), one.address.clone(), one.port, one.tags.clone(), one.ignores_tags));
+        let stored: Vec<_> = stored.collect();
+        let count = stored.len();
+        let stored: BTreeSet<_> = stored.into_iter().collect();
+        ensure!(stored.len() == count, "an instance is there twice");
+        for difference in wanted.symmetric_difference(&stored) {
+            let (name, address, ..) = difference;
+            let state = if wanted.contains(difference) { "missing" } else { "surplus" };
+            ensure!(self.explains_export(name, address), "{difference:?} is {state}, and no report explains that");
+        }
+        Ok(())
+    }
+
+    fn explains_export(&self, name: &str, address: &str) -> bool {
+        let cluster = self.cluster;
+        let app = cluster.app_of[address];
+        let is_refused = |(fault, _): &(Fault, _)| match fault {
+            Fault::ConsulRefuses(place, refused) => *place == self.place && refused == address,
+            _ => false,
+        };
+        if self.world.faults.iter().any(is_refused) && cluster.reports(Reason::Refused, "") {
+            return true;
+        }
+        let is_mistaken = |(other, one): (&str, &super::cluster::App)| {
+            let could_be_its = cluster.consul_name(other) == cluster.consul_name(app);
+            could_be_its && one.mistake.is_some() && cluster.reports(Reason::Unknown, other)
+        };
+        if cluster.exported().any(is_mistaken) {
+            return true;
+        }
+        if !cluster.reports(Reason::Held, HELD_EXPORTS) {
+            return false;
+        }
+        let is_stored = |name: &str| self.own().any(|entry| entry.name == name);
+        if cluster.flags.typo.is_some_and(Typo::is_of_exports) {
+            // What is held follows its Service. Only what is new since the typo may be missing, or under its name.
+            let right_name = cluster.consul_name(app);
+            let is_followed = cluster.exported().any(|(name, _)| name == app) && is_stored(&right_name);
+            return !(is_followed && super::cluster::STEADY_APPS.contains(&app));
+        }
+        // Names that were made under a wrong prefix are held in turn, if they are many.
+        if name.starts_with(WRONG_PREFIX) || is_stored(&format!("{WRONG_PREFIX}{name}")) {
+            return true;
+        }
+        let is_deleted = cluster.exported().all(|(other, _)| cluster.consul_name(other) != name);
+        is_deleted && cluster.has_been_blind && (cluster.flags.owner != Some("auto") || cluster.has_had_typo)
+    }
+
+    fn endpoints_of(&self, namespace: &str, service: &str) -> BTreeSet<(String, u64, bool)> {
+        let mut slices = self.cluster.kubernetes.list("endpointslices");
+        slices.retain(|slice| slice["metadata"]["namespace"] == namespace);
+        slices.retain(|slice| slice["metadata"]["labels"]["kubernetes.io/service-name"] == service);
+        slices.iter().flat_map(endpoints).collect()
+    }
+
+    /// Whether a fault that lasts keeps this name from being written in this namespace, and is reported.
+    fn explains_import(&self, namespace: &'static str, name: &str) -> bool {
+        let is_hidden =
+            self.world.faults.iter().any(|(fault, _)| matches!(fault, Fault::Hidden(hidden) if *hidden == name));
+        is_hidden
+            || self.has(&Fault::WritesFail(self.place, namespace, 500)) && self.cluster.reports(Reason::Refused, "")
+    }
+
+    fn check_endpoints(&self, namespace: &str, service: &str, name: &str) -> Verdict {
+        let instances = self.world.entries.iter().filter(|entry| entry.name == name);
+        let wanted: BTreeSet<_> = instances.map(|one| (one.address.clone(), one.port, one.passes())).collect();
+        let stored = self.endpoints_of(namespace, service);
+        if wanted.is_empty() && self.cluster.reports(Reason::Held, HELD_IMPORTS) {
+            return Ok(());
+        }
+        let is_refused = |address: &String| self.has(&Fault::PolicyRefuses(self.place, address.clone()));
+        // With no other address to go by, the policy can't be told from a quota, and the slice stays as it is.
+        let is_stuck = wanted.iter().chain(&stored).any(|(address, ..)| is_refused(address))
+            && self.cluster.reports(Reason::Refused, service);
+        for (address, ..) in wanted.symmetric_difference(&stored) {
+            let is_excused = is_stuck && (is_refused(address) || self.has_only_refused(&wanted));
+            ensure!(is_excused, "{namespace}/{service} has {stored:?} for {wanted:?}");
+        }
+        Ok(())
+    }
+
+    fn has_only_refused(&self, wanted: &BTreeSet<(String, u64, bool)>) -> bool {
+        let machines = wanted.iter().filter(|(_, port, _)| *port == 1);
+        machines.into_iter().all(|(address, ..)| self.has(&Fault::PolicyRefuses(self.place, address.clone())))
+    }
+
+    fn check_imports(&self) -> Verdict {
+        let cluster = self.cluster;
+        let mut services = cluster.kubernetes.list("services");
+        services.retain(|service| service["metadata"]["namespace"] == "default");
+        let import = |name: &str| services.iter().find(|service| service["metadata"]["name"] == name);
+        let listed = self.world.entries.iter().map(|entry| entry.name.as_str());
+        let mut names: BTreeSet<_> = listed.chain(services.iter().map(|one| text(&one["metadata"]["name"]))).collect();
+        names.retain(|name| *name != TAKEN_NAME && !self.explains_import("default", name));
+        let (is_holding, has_typo) = (cluster.reports(Reason::Held, HELD_IMPORTS), cluster.flags.typo.is_some());
+        for name in names {
+            let instances: Vec<_> = self.world.entries.iter().filter(|entry| entry.name == name).collect();
+            let is_exported = cluster.exported().any(|(app, _)| cluster.consul_name(app) == name);
+            let Some(import) = import(name) else {
+                let is_own = instances.iter().any(|entry| entry.has_tag(cluster.flags.tag));
+                let waits = is_holding && (has_typo || import(&format!("{WRONG_PREFIX}{name}")).is_some());
+                ensure!(is_own || waits, "{name} is not imported");
+                continue;
+            };
+            if name.starts_with(WRONG_PREFIX) && cluster.has_had_typo && instances.is_empty() {
+                ensure!(is_holding || has_typo, "{name} is left over from a typo");
+                continue;
+            }
+            ensure!(!instances.is_empty() || is_exported || is_holding || has_typo, "the import {name} is surplus");
+            if import["spec"]["externalName"].is_string() {
+                let is_current = !instances.is_empty() && !is_holding;
+                ensure!(!(cluster.flags.endpoints && is_current), "{name} has no endpoints");
+                ensure!(self.endpoints_of("default", name).is_empty(), "{name} has slices left over");
+            } else if !(has_typo && name.starts_with(WRONG_PREFIX)) {
+                ensure!(cluster.flags.endpoints || is_holding || instances.is_empty(), "{name} is no ExternalName");
+                self.check_endpoints("default", name, name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_declared(&self) -> Verdict {
+        for name in self.cluster.declared.iter().filter(|name| !self.explains_import("team", name)) {
+            let service = format!("use-{name}");
+            if self.cluster.flags.declarations {
+                self.check_endpoints("team", &service, name)?;
+            } else {
+                ensure!(self.endpoints_of("team", &service).is_empty(), "{service} is served without the flag");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Reads the in-memory Consul as a caller would.
+
+use serde_json::Value;
+
+use crate::{fakes::FakeCatalog, fixtures::text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub node: String,
+    pub name: String,
+    pub address: String,
+    pub port: u64,
+    pub tags: Vec<String>,
+    /// Whether its own checks pass.
+    pub is_ready: bool,
+    /// It has the check of a silent cluster.
+    pub gives_way: bool,
+    pub ignores_tags: bool,
+}
+
+impl Entry {
+    /// Whether Consul's DNS hands it out.
+    pub fn passes(&self) -> bool {
+        self.is_ready && !self.gives_way
+    }
+
+    pub fn is_same_instance(&self, other: &Self) -> bool {
+        self.name == other.name && self.address == other.address
+    }
+
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+}
+
+pub fn entries(catalog: &FakeCatalog) -> Vec<Entry> {
+    let entry = |instance: &Value| {
+        let list = |field: &str| instance[field].as_array().into_iter().flatten();
+        let is_silence = |check: &Value| text(&check["CheckID"]).starts_with("catalog-sync/silent/");
+        let default_port = list("Ports").find(|port| port["Default"] == true);
+        Entry {
+            node: text(&instance["Node"]).into(),
+            name: text(&instance["Service"]).into(),
+            address: text(&instance["Address"]).into(),
+            port: default_port.unwrap_or(instance)["Port"].as_u64().unwrap(),
+            tags: list("Tags").map(|tag| text(tag).into()).collect(),
+            is_ready: list("Checks").all(|check| is_silence(check) || check["Status"] == "passing"),
+            gives_way: list("Checks").any(is_silence),
+            ignores_tags: instance["Meta"]["catalog-sync-give-way"] == "always",
+        }
+    };
+    catalog.instances().iter().map(entry).collect()
+}
