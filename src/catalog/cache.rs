@@ -16,7 +16,7 @@ use crate::{
     status::Status,
 };
 
-/// What Consul holds, and the controllers' only way to it. The replica owns it, and runs the watches of the parts
+/// What Consul holds, and the controllers' only way to it. The replica runs the watches of the parts
 /// that it needs; a part that nobody watches costs nothing. Both draw on one `ReadBudget`.
 pub struct Catalog {
     pub nodes: NodeCache,

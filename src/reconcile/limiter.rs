@@ -25,15 +25,13 @@ impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
     pub fn new(preflight: &'a Preflight, interval: Duration) -> Self {
         let policy = RemovalPolicy::new(preflight.side, preflight.limit, interval);
         let mut limiter = Self { policy, preflight, interval, reporter: preflight.status.conditions.reporter() };
-        if preflight.has_passed() {
-            limiter.let_holds_end();
-        }
+        limiter.let_holds_end();
         limiter
     }
 
-    /// A hold of imports that begins while we run is not for our flags, but for something that Consul has lost.
+    /// Once our flags have passed a comparison, a hold of imports can only be for something that Consul has lost.
     fn let_holds_end(&mut self) {
-        if self.preflight.side == Side::Kubernetes {
+        if self.preflight.side == Side::Kubernetes && self.preflight.has_passed() {
             self.policy.hold_period = Some(self.interval * INTERVALS_OF_A_HOLD);
         }
     }

@@ -18,11 +18,12 @@ use crate::{fakes::Harness, fixtures::text, status::Reason};
 const HELD_EXPORTS: &str = "exported names";
 const HELD_IMPORTS: &str = "imports (";
 
-/// A hold of imports ends by itself, and so may fall into the first try.
+/// A hold of imports ends by itself, and one of exports may shrink with the next periodic list.
 pub async fn expect_quiet(world: &mut World) -> Verdict {
-    let may_end_a_hold = world.clusters.iter().any(|cluster| cluster.reports(Reason::Held, "for up to"));
-    if may_end_a_hold {
-        world.wait(QUIET * 8).await?;
+    for (phrase, time) in [("for up to", QUIET * 8), (HELD_EXPORTS, QUIET * 2)] {
+        if world.clusters.iter().any(|cluster| cluster.reports(Reason::Held, phrase)) {
+            world.wait(time).await?;
+        }
     }
     let before = world.writes();
     world.wait(QUIET).await?;
@@ -66,7 +67,12 @@ impl Side<'_> {
         self.check_imports()?;
         self.check_declared()?;
         let beats = self.heartbeat().map(|key| key["Session"].is_string());
-        ensure!(beats == cluster.flags.heartbeat.then_some(true), "the heartbeat's session is {beats:?}");
+        // A key that a restore has brought back is removed only once a watcher acts on it.
+        let is_restored = self.world.was_restored && !cluster.flags.heartbeat;
+        ensure!(
+            is_restored || beats == cluster.flags.heartbeat.then_some(true),
+            "the heartbeat's session is {beats:?}"
+        );
         ensure!(!cluster.reports(Reason::Fight, ""), "a fight is reported");
         ensure!(self.world.was_restored || !cluster.reports(Reason::Unknown, "restored"), "a restore is reported");
         let is_ready = cluster.running().all(Harness::is_ready);
@@ -96,8 +102,13 @@ impl Side<'_> {
         for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
             let app = cluster.app_of[&entry.address];
             // A held name whose Service is gone has nothing to follow.
-            let is_followed = cluster.exported().any(|(name, _)| name == app);
-            if is_followed {
+            let is_followed = cluster
+                .exported()
+                .any(|(name, one)| name == app && (one.port() == entry.port || one.mistake.is_some()));
+            // Nor has one whose only link to its Service was the annotation that is now blank.
+            let is_lost =
+                app == "canary" && cluster.reports(Reason::Unknown, "canary") && cluster.reports(Reason::Held, "");
+            if is_followed && !is_lost {
                 let is_ready = cluster.pod(&entry.address) == Some(true);
                 ensure!(entry.passes() == is_ready, "{entry:?} doesn't show its pod, whose readiness is {is_ready}");
             }

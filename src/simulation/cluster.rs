@@ -163,7 +163,10 @@ impl Cluster {
     pub fn new(name: &'static str, server: IpAddr, consul: &FakeConsul, rng: &mut Rng) -> Self {
         let kubernetes = FakeKubernetes::default();
         kubernetes.state().latency = Latency::seeded(rng.u64(..));
-        kubernetes.put(&json!({"kind": "Namespace", "metadata": {"name": "kube-system"}}));
+        // The UID of `kube-system` follows from how many objects came before it.
+        for namespace in if name == "east" { ["kube-system", "shop"] } else { ["shop", "kube-system"] } {
+            kubernetes.put(&json!({"kind": "Namespace", "metadata": {"name": namespace}}));
+        }
         Self {
             name,
             server,
@@ -184,7 +187,7 @@ impl Cluster {
     pub fn start(&mut self, replica: usize) {
         let mut arguments = self.flags.arguments(self.name);
         arguments.push(format!("-addresses={}", self.server));
-        let common = ["-leader-elect", "-token=t", "-consul-write-interval=10s"];
+        let common = ["-leader-elect", "-token=secret", "-consul-write-interval=10s"];
         self.replicas[replica].start(&arguments.iter().map(String::as_str).chain(common).collect::<Vec<_>>());
         self.is_running[replica] = true;
     }

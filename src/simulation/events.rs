@@ -71,6 +71,7 @@ fn annotate(world: &mut World, place: usize) {
     let (rng, cluster) = (&mut world.rng, &mut world.clusters[place]);
     let name = rng.choice(OTHER_APPS).unwrap();
     let Some(app) = cluster.apps.get_mut(name) else { return };
+    let old_port = app.port();
     match rng.u8(..6) {
         0 | 1 => app.role = rng.choice([None, Some("primary"), Some("replica")]).unwrap(),
         2 => app.uses_second_port = !app.uses_second_port,
@@ -78,8 +79,9 @@ fn annotate(world: &mut World, place: usize) {
         3 => app.is_opted_out = !app.is_opted_out,
         _ => app.mistake = if app.mistake.is_some() { None } else { rng.choice(MISTAKES) },
     }
-    if cluster.disturbances.had_typo {
-        // A name that turns out to be excluded only later is judged alone, and one name is never held.
+    // A name that turns out to be excluded only later is judged alone, and one name is never held. And beside a
+    // Service that makes no sense, a new port is a new instance.
+    if cluster.disturbances.had_typo || app.port() != old_port && ["web", "canary"].contains(&name) {
         cluster.disturbances.renamed.insert(name);
     }
     apply(world, place, name);

@@ -71,7 +71,13 @@ fn describe(before: &[Entry], after: &[Entry]) -> String {
 
 impl Write<'_> {
     fn check_change(&self, old: &Entry, world: &World) -> Verdict {
-        let (by, new) = (self.by, self.after.iter().find(|new| new.is_same_instance(old)));
+        let by = self.by;
+        // While it moves to another shard with its `Ports`, an instance is there twice.
+        let new = self
+            .after
+            .iter()
+            .filter(|new| new.is_same_instance(old))
+            .max_by_key(|new| (new.port == old.port, new.node == old.node));
         let what = format!("{} of {}", old.address, old.name);
         if !by.owns(old) {
             let is_watched = world.clusters.iter().any(|cluster| cluster.owns(old));

@@ -169,7 +169,9 @@ impl World {
     }
 
     pub fn forget_disturbances(&mut self) {
-        self.departures = Departures::default();
+        if self.faults.is_empty() {
+            self.departures = Departures::default();
+        }
         self.snapshot = self.consul.state().catalog.clone();
         // A cluster that is down, or can't write, has yet to catch up.
         for (place, cluster) in self.clusters.iter_mut().enumerate() {

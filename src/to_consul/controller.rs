@@ -18,7 +18,7 @@ use super::{
     config::Config,
     node::{NodeKeeper, NodeStep, Permission, PortMemory, writes_ports},
     plan::{Circumstances, Inputs, Plan, Refusals, Repairs, Step, plan},
-    select::{NameTracker, name_service},
+    select::{NameTracker, Origin, name_service},
 };
 use crate::{
     catalog::{Catalog, Drift, Shard},
@@ -183,8 +183,17 @@ impl Controller<'_> {
     }
 
     fn on_change(&mut self, dependency: &Dependency, trigger: Trigger) {
-        let tracked = self.tracker.lock();
+        let mut tracked = self.tracker.lock();
         let mut names = self.dependents.of(dependency);
+        if let Dependency::Service(service) = dependency {
+            // It may be the Service that a held name has been missing.
+            let is_missing_one =
+                |origin: &Origin| origin.feeds.is_empty() && origin.namespaces.contains(&service.namespace);
+            let held = self.limiter.policy.held().filter(|name| tracked.index.origin(name).is_some_and(is_missing_one));
+            let held: Vec<_> = held.cloned().collect();
+            tracked.trace(held.iter(), self.owner, &self.catalog.nodes.store());
+            names.extend(held);
+        }
         let of_service = dependency.service().map_or(&[][..], |service| tracked.index.names_of(service));
         if let Dependency::Service(service) = dependency {
             self.report_naming(service, &tracked.cluster);

@@ -44,8 +44,8 @@ fn imports_come_from_the_named_datacenter_and_exports_stay_in_the_servers_own() 
     // A server that doesn't know of `east` has no say about its imports.
     drop(daemon);
     let (before, stranger) = (scene.versions(), Consul::start(ConsulOptions::in_memory()));
-    let through_stranger = scene.product().through(stranger.ports.http).flag("-datacenter=east").start_ready();
-    through_stranger.wait_for_problem("unknown", "far");
+    let through_stranger = scene.product().through(stranger.ports.http).flag("-datacenter=east").start();
+    through_stranger.wait_for_problem("unavailable", "No path to datacenter");
     scene.assert_untouched(&before);
     drop(through_stranger);
 
@@ -55,11 +55,12 @@ fn imports_come_from_the_named_datacenter_and_exports_stay_in_the_servers_own() 
 }
 
 #[test]
-fn a_datacenter_that_the_servers_do_not_know_gives_way_to_their_own() {
-    let scene = Scene::new();
-    let daemon = scene.start(&["-datacenter=atlantis"]);
+fn the_servers_own_datacenter_stands_in_for_the_default_of_consul_k8s() {
+    let config = json!({"datacenter": "west"});
+    let scene = Scene::around(Consul::start(ConsulOptions { config, ..ConsulOptions::in_memory() }));
+    let daemon = scene.start(&["-datacenter=dc1"]);
     scene.sync_both_ways();
-    daemon.wait_for_log("atlantis");
+    daemon.wait_for_log("the servers don't know dc1");
 }
 
 #[test]

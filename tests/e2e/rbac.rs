@@ -23,8 +23,7 @@ fn the_rights_of_consul_k8s_are_enough() {
     let node = scene.add_node("a", &[("ExternalIP", "203.0.113.1")]);
     let port = scene.add_node_port(scene.service("web").annotate("service-meta-wants.event", "1"), &node);
     let rules = [READ_SERVICES, WRITE_SERVICES, READ_SLICES, Rule::new("", "nodes", "get")];
-    let _daemon =
-        restricted(&scene, None, &rules).flags(&["-leader-elect", "-owner-id=auto", FAST_PASSES]).start_ready();
+    let _daemon = restricted(&scene, None, &rules).flags(&["-owner-id=auto", FAST_PASSES]).start_ready();
     scene.expect_exports(&[&format!("web 203.0.113.1:{port} passing")]);
 
     scene.patch("Node", &node, &manifest::node(&node, &[("ExternalIP", "203.0.113.2")]));

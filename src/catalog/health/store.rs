@@ -27,7 +27,7 @@ pub struct Health {
     pub coverage: Coverage,
 }
 
-/// The `HealthCache` owns it, and plans read it.
+/// The instances of each imported service, as plain data for plans. Only the `HealthCache` changes it.
 #[derive(Default)]
 pub struct HealthStore {
     pub known: HashMap<ServiceRef, Health>,

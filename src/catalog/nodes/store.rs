@@ -28,7 +28,7 @@ struct NodeContents {
     writes: u64,
 }
 
-/// Plain data that plans are made from. The `NodeCache` owns it, and is the only one to change it in the daemon.
+/// What Consul holds on our nodes, as plain data for plans. In the daemon, only the `NodeCache` changes it.
 #[derive(Default)]
 pub struct NodeStore {
     shards: BTreeMap<Shard, NodeContents>,

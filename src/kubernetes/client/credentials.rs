@@ -1,6 +1,6 @@
 //! Turns a kubeconfig's token file or exec plugin into a plain token or certificate.
 //!
-//! kube would send a token file's newline, and would run the plugin on our only thread, without a time limit.
+//! kube doesn't trim token files, and puts no time limit on exec plugins.
 
 use std::{io, io::IsTerminal, path::Path, time::Duration};
 

@@ -41,7 +41,7 @@ struct Progress {
     next_list: Instant,
 }
 
-/// One collection's way into one sink. A `Reflector` owns it, and deals with its failures.
+/// Lists and watches one collection into one sink. It returns its failures to the `Reflector`, which retries.
 pub struct Follower<'a, K, T> {
     pub collection: Collection,
     scope: &'a Scope,

@@ -1,6 +1,7 @@
 //! Reads a JSON document value by value as it arrives.
 //!
-//! A page of a list can be many megabytes, and `serde_json` can only stream from a reader that blocks.
+//! A page of a list can be many megabytes, and `serde_json` can only stream from a reader that blocks. Whole
+//! pages of 100 would need as little memory for small objects, but made a restart at 10,000 pods a third slower.
 
 use futures::{AsyncRead, AsyncReadExt};
 use serde::de::IgnoredAny;

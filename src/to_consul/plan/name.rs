@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use compact_str::CompactString;
-
 use super::{
     desired::{Basis, Desired, Found},
     evidence::Slices,
@@ -19,7 +17,7 @@ use super::{
 use crate::{
     catalog::{NodeStore, Shard, is_silence_check},
     consul::{Check, Instance, ServiceName},
-    kubernetes::{Dependency, NodeLookup},
+    kubernetes::{Cluster, Dependency, NodeLookup},
     reconcile::{Cause, Fate, Hold, Proposal, Standing},
     status::{Action, Condition, Diagnosis, Reason, Subject},
     to_consul::translate::{Candidate, NAMESPACE_META},
@@ -111,6 +109,10 @@ pub fn plan(name: &ServiceName, inputs: Inputs, circumstances: Circumstances) ->
     plan
 }
 
+fn awaits_node(found: &Found, cluster: &Cluster) -> bool {
+    found.dependencies.iter().filter_map(Dependency::node).any(|node| matches!(cluster.node(node), NodeLookup::Pending))
+}
+
 /// It adds to the plan's dependencies whatever else it reads.
 fn fate(name: &ServiceName, plan: &mut Plan, inputs: Inputs) -> Fate<ServiceName> {
     let Inputs { cluster, index, .. } = inputs;
@@ -126,7 +128,7 @@ fn fate(name: &ServiceName, plan: &mut Plan, inputs: Inputs) -> Fate<ServiceName
         };
     }
     let removes = plan.steps.iter().any(|step| step.action == Action::Remove);
-    let is_pending = |node: &CompactString| matches!(cluster.node(node), NodeLookup::Pending);
+
     match index.origin(name) {
         _ if !is_stored => Fate::Absent,
         Some(origin) if removes => Fate::Goes(origin.cause.clone()),
@@ -137,7 +139,7 @@ fn fate(name: &ServiceName, plan: &mut Plan, inputs: Inputs) -> Fate<ServiceName
             plan.found.dependencies.extend(lenient.finish().dependencies);
             Fate::Goes(if has_address { Cause::Excluded(NO_ADDRESS.into()) } else { Cause::SourceEmpty })
         }
-        _ if plan.found.dependencies.iter().filter_map(Dependency::node).any(is_pending) => Fate::Unconfirmed,
+        _ if awaits_node(&plan.found, cluster) => Fate::Unconfirmed,
         _ => Fate::Unknown,
     }
 }
@@ -243,6 +245,9 @@ impl<'a> Comparer<'a> {
                 staying.entry(namespace).or_default().push((shard, orphan));
             }
         }
+        // With a first list or a Node on its way, the true plan is a moment off.
+        let cluster = self.inputs.cluster;
+        staying.retain(|namespace, _| !cluster.is_listing(namespace) && !awaits_node(&desired.found, cluster));
         for (namespace, orphans) in staying {
             let instances: Vec<_> = orphans.iter().map(|(_, orphan)| &***orphan).collect();
             let slices = Slices::of(namespace, &instances, &desired.unsure, self.inputs, &desired.orphan_view);

@@ -205,3 +205,15 @@ async fn a_change_of_leader_during_a_registration_is_no_refusal() {
     assert_eq!(sync.exports().len(), 2);
     assert!(!sync.reports(Reason::Refused, ""));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_removal_holds_back_nothing_else() {
+    let sync = web().await;
+    sync.consul.state().denied.push("10.0.0.1".into());
+    sync.put(&slice("shop/web.a", &["10.0.0.2"])).await;
+    sleep(Duration::from_mins(1)).await;
+    sync.put(&slice("shop/web.a", &["!10.0.0.2"])).await;
+    assert_eq!(sync.exports()[1], "web 10.0.0.2:8080 critical");
+    assert!(sync.reports(Reason::Refused, "shop/web"));
+    assert!(sync.is_ready(), "{:?}", sync.status.conditions.list());
+}

@@ -13,7 +13,7 @@ pub struct Ports {
     pub main: i64,
     /// Empty without `multiport`.
     pub all: Box<[NamedPort]>,
-    /// The slice's first port, where consul-k8s and 0.1.0 would have chosen that instead of `main`.
+    /// The slice's first port, where consul-k8s would have chosen that instead of `main`.
     pub slice_first: Option<(CompactString, i64)>,
 }
 

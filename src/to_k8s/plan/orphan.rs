@@ -42,12 +42,14 @@ pub fn plan_orphan(import: &Import, inputs: Inputs, plan: &mut Plan) {
     }
     // Consul lacks the name of a Service without pods. Its import could never come back, since exports are not imported.
     let own_name = name.filter(|name| rules.service_for(name) == service && is_unseen(name));
-    if let Some(name) = own_name.filter(|name| inputs.exported(name, datacenter) != Exported::No) {
-        if plan.source().is_none() && import.shape.source.is_some() {
-            // `-import-endpoints` has been switched off, so nothing would keep its endpoints current.
-            plan_alias(import, Shape::alias(target(name, rules, &list.datacenter)), inputs, plan);
+    match own_name.map(|name| (name, inputs.exported(name, datacenter))) {
+        None | Some((_, Exported::No)) => {}
+        Some((_, Exported::Unknown)) => return plan.may_go(),
+        // `-import-endpoints` has been switched off, so nothing would keep its endpoints current.
+        Some((name, _)) if plan.source().is_none() && import.shape.source.is_some() => {
+            return plan_alias(import, Shape::alias(target(name, rules, &list.datacenter)), inputs, plan);
         }
-        return;
+        Some(_) => return,
     }
     if waits_for_endpoints(is_from_this_list, inputs, plan) {
         return;

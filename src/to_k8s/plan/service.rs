@@ -1,5 +1,7 @@
 //! Chooses the plan that fits what holds a Service's name.
 
+use compact_str::CompactString;
+
 use super::{
     declared::{Slices, plan_declared},
     import::plan_import,
@@ -12,6 +14,7 @@ use crate::{
     to_k8s::{
         config::Rules,
         resources::{ServiceOwner, Stores},
+        translate::{Eligibility, names_for, translate},
     },
 };
 
@@ -28,6 +31,11 @@ pub fn plan(inputs: Inputs) -> Plan {
         Some(ServiceOwner::Ours(_)) => Slices::InUse,
         // An import that is about to be made again takes them over.
         None if plan.source().is_some() => Slices::InUse,
+        // An import that was just made may show later than its slices, and one for this name would stay.
+        None if would_stay(inputs) => {
+            plan.fate = Fate::Absent;
+            Slices::InUse
+        }
         Some(ServiceOwner::Foreign) | None => {
             if !matches!(plan.fate, Fate::Replaces(_)) {
                 plan.fate = Fate::Absent;
@@ -40,6 +48,15 @@ pub fn plan(inputs: Inputs) -> Plan {
         plan.remove_slices(inputs.stored_slices().filter(|slice| slice.is_written_by(&inputs.rules.namespace)));
     }
     plan
+}
+
+fn would_stay(Inputs { service, list, rules, .. }: Inputs) -> bool {
+    let is_kept = |(name, spellings): (&CompactString, &[_])| {
+        matches!(translate(name, spellings, rules, &list.datacenter), Eligibility::KeepOnly)
+    };
+    rules.endpoints
+        && service.namespace == rules.namespace
+        && names_for(&service.name, &list.names, rules).into_iter().any(is_kept)
 }
 
 /// What `purge` removes: an import with its slices, and of any other Service only the slices that we wrote.
