@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     QUIET, Verdict,
     catalog::Entry,
-    cluster::{Cluster, Typo, WRONG_PREFIX},
+    cluster::{App, Cluster, STEADY_APPS, Typo, WRONG_PREFIX},
     ensure,
     faults::Fault,
     safety::endpoints,
@@ -149,7 +149,7 @@ impl Side<'_> {
         if self.world.faults.iter().any(is_refused) && cluster.reports(Reason::Refused, "") {
             return true;
         }
-        let is_mistaken = |(other, one): (&str, &super::cluster::App)| {
+        let is_mistaken = |(other, one): (&str, &App)| {
             let could_be_its = cluster.consul_name(other) == cluster.consul_name(app);
             could_be_its && one.mistake.is_some() && cluster.reports(Reason::Unknown, other)
         };
@@ -164,7 +164,7 @@ impl Side<'_> {
             // What is held follows its Service. Only what is new since the typo may be missing, or under its name.
             let right_name = cluster.consul_name(app);
             let is_followed = cluster.exported().any(|(name, _)| name == app) && is_stored(&right_name);
-            return !(is_followed && super::cluster::STEADY_APPS.contains(&app));
+            return !(is_followed && STEADY_APPS.contains(&app));
         }
         // Names that were made under a wrong prefix are held in turn, if they are many.
         if name.starts_with(WRONG_PREFIX) || is_stored(&format!("{WRONG_PREFIX}{name}")) {
@@ -236,7 +236,7 @@ impl Side<'_> {
             }
             ensure!(!instances.is_empty() || is_exported || is_holding || has_typo, "the import {name} is surplus");
             if import["spec"]["externalName"].is_string() {
-                let is_current = !instances.is_empty() && !is_holding;
+                let is_current = !instances.is_empty() && !is_holding && !cluster.reports(Reason::Refused, name);
                 ensure!(!(cluster.flags.endpoints && is_current), "{name} has no endpoints");
                 ensure!(self.endpoints_of("default", name).is_empty(), "{name} has slices left over");
             } else if !(has_typo && name.starts_with(WRONG_PREFIX)) {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Verdict,
+    safety::check_writes,
     world::{OTHER_SERVICES, World},
 };
 use crate::{fakes, fixtures::text};
@@ -108,7 +109,7 @@ async fn strike_once(world: &mut World, place: usize) -> Verdict {
 /// Goes back to the last calm. The machines' agents then register what has changed since.
 async fn restore(world: &mut World) -> Verdict {
     world.consul.restore_and_move_on(world.snapshot.clone()).await;
-    super::safety::check_writes(world)?;
+    check_writes(world)?;
     world.note("Consul is restored from a snapshot");
     world.was_restored = true;
     for cluster in &mut world.clusters {

@@ -18,7 +18,7 @@ use std::{env, fmt::Write, ops::Range, thread, time::Duration};
 
 use world::World;
 
-const FIXED_SEEDS: Range<u64> = 0..16;
+const FIXED_SEEDS: Range<u64> = 0..32;
 const PHASES: usize = 3;
 const EVENTS_PER_PHASE: usize = 12;
 /// Longer than any backoff, Lease, heartbeat or fight.

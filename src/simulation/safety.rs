@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Verdict,
     catalog::{Entry, entries},
-    cluster::{Cluster, WRONG_PREFIX},
+    cluster::{Cluster, STEADY_APPS, WRONG_PREFIX},
     ensure,
     faults::Fault,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
@@ -121,7 +121,7 @@ impl Write<'_> {
         };
         let before = names(self.before);
         for name in names(self.after).difference(&before).filter_map(|name| name.strip_prefix(WRONG_PREFIX)) {
-            let is_steady = super::cluster::STEADY_APPS.iter().any(|app| self.by.consul_name(app) == name);
+            let is_steady = STEADY_APPS.iter().any(|app| self.by.consul_name(app) == name);
             ensure!(!is_steady || !before.contains(name), "{} made a new name beside the held {name}", self.by.name);
         }
         Ok(())

@@ -125,8 +125,8 @@ fn feeds_among(suspects: &Suspects, name: &ServiceName, instances: &[&Instance],
     if feeds.is_empty() {
         feeds.extend(likeliest(renamed, instances, inputs));
     }
-    // A name that Services still ask for is held only for one that is seen to have instances in it.
-    feeds.retain(|feed| present.is_empty() || has_instances(feed));
+    // A name that has Services, or was seen to lose them, is held only for one that surely has instances in it.
+    feeds.retain(|feed| inputs.index.is_unexplained(name) || has_instances(feed));
     feeds.dedup_by(|a, b| a.service == b.service);
     feeds
 }
@@ -166,16 +166,13 @@ fn is_same_cluster(owner: Option<&str>, setting: &OwnerSetting, inputs: Inputs) 
 
 /// A quick look, since it is taken at every name after each list.
 pub fn needs_tracing(name: &ServiceName, inputs: Inputs) -> bool {
-    let (services, mut instances) = (inputs.index.services_of(name), inputs.ours(name));
-    if services.is_empty() {
-        return inputs.index.is_unexplained(name) && instances.next().is_some();
-    }
+    let services = inputs.index.services_of(name);
     let addresses: AHashSet<_> = services.iter().flat_map(|service| addresses_of(service, inputs.cluster)).collect();
-    instances.any(|(_, instance)| !addresses.contains(&instance.address))
+    inputs.ours(name).any(|(_, instance)| !addresses.contains(&instance.address))
 }
 
-/// A name is left out of the result until the namespaces of its instances have been listed, and if the Services that
-/// ask for it are all that it came from.
+/// A name is left out of the result until the namespaces of its instances have been listed, and if its Services,
+/// or those that were seen to go, are all that it came from.
 pub fn trace(
     names: Vec<ServiceName>,
     owner: Option<&str>,
@@ -202,7 +199,7 @@ pub fn trace(
             let suspects = suspects.entry(namespace.clone()).or_insert_with(|| suspects_in(namespace, inputs));
             feeds.extend(feeds_among(suspects, &name, instances, inputs));
         }
-        if feeds.is_empty() && !inputs.index.services_of(&name).is_empty() {
+        if feeds.is_empty() && !inputs.index.is_unexplained(&name) {
             return None;
         }
         let service = feeds.first().and_then(|feed| cluster.services.objects().get_key_value(&feed.service));
