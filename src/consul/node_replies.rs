@@ -9,7 +9,6 @@ use compact_str::CompactString;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
 
 use super::{
     model::{Check, CheckState, Instance, InstanceKey, Node},
@@ -186,7 +185,7 @@ pub fn decode_in_pieces(body: &[u8], size: usize) -> (Result<NodeServices, Error
             filtered: false,
             token: None,
             is_http2: false,
-            connected: Instant::now(),
+            connected: tokio::time::Instant::now(),
             body: rest.into(),
         };
         Ok(reader.finish(&reply)?.0)

@@ -27,8 +27,11 @@ pub use node::{
     node_conditions, release, remark_shards, report_old_agents, report_stranded, respect_claim, surplus_shards,
     writes_ports,
 };
-pub use plan::{Circumstances, Inputs, Plan, Registration, Step, plan};
-#[cfg(any(test, fuzzing))]
-pub use select::annotations;
-pub use select::{NameFilter, NameIndex, NamePattern, NameTracker, Witness, name_service};
+pub use plan::{Circumstances, Plan, Registration, Step, plan};
+pub use select::{NameFilter, NamePattern, NameTracker, name_service};
 pub use survey::survey;
+#[cfg(any(test, fuzzing))]
+pub use {
+    plan::Inputs,
+    select::{NameIndex, Witness, annotations},
+};

@@ -8,7 +8,9 @@ mod origin;
 mod port_names;
 mod tracker;
 
-pub use index::{NameIndex, Witness};
+pub use index::NameIndex;
+#[cfg(any(test, fuzzing))]
+pub use index::Witness;
 pub use name_filter::{NameFilter, NamePattern};
 pub use naming::{Export, Source, default_name, name_service};
 pub use origin::{Feed, Origin};
