@@ -204,6 +204,8 @@ impl Side<'_> {
             let is_excused = is_stuck && (is_refused(address) || self.has_only_refused(&wanted));
             ensure!(is_excused, "{namespace}/{service} has {stored:?} for {wanted:?}");
         }
+        let has_ready_machine = |endpoints: &BTreeSet<_>| endpoints.iter().any(|one| matches!(one, (_, 1, true)));
+        ensure!(has_ready_machine(&wanted) || !has_ready_machine(&stored), "{namespace}/{service} has a dead slice");
         Ok(())
     }
 
@@ -236,8 +238,11 @@ impl Side<'_> {
             }
             ensure!(!instances.is_empty() || is_exported || is_holding || has_typo, "the import {name} is surplus");
             if import["spec"]["externalName"].is_string() {
-                let is_current = !instances.is_empty() && !is_holding && !cluster.reports(Reason::Refused, name);
-                ensure!(!(cluster.flags.endpoints && is_current), "{name} has no endpoints");
+                // An alias stays one until all its slices are written.
+                if cluster.flags.endpoints && cluster.reports(Reason::Refused, name) {
+                    continue;
+                }
+                ensure!(!cluster.flags.endpoints || instances.is_empty() || is_holding, "{name} has no endpoints");
                 ensure!(self.endpoints_of("default", name).is_empty(), "{name} has slices left over");
             } else if !(has_typo && name.starts_with(WRONG_PREFIX)) {
                 ensure!(cluster.flags.endpoints || is_holding || instances.is_empty(), "{name} is no ExternalName");

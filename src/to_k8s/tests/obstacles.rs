@@ -46,6 +46,25 @@ async fn one_refused_address_freezes_no_slice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slice_of_refused_addresses_goes_when_the_last_of_them_dies() {
+    let sync = importing(&["db 10.6.6.1 80", "db 10.6.6.2 80"]).await;
+    sync.kubernetes.state().refused.push("10.6.6.".into());
+    sync.consul.set_health("vm-0", "id", "critical");
+    settle().await;
+    assert!(sync.endpoints("db").contains(&"10.6.6.2:80".into()));
+
+    sync.consul.set_health("vm-1", "id", "critical");
+    settle().await;
+    assert_eq!(sync.endpoints("db"), [""; 0]);
+    assert!(sync.reports(Reason::Refused, "it leaves out 10.6.6.1"));
+
+    sync.kubernetes.state().refused.clear();
+    sync.consul.set_health("vm-1", "id", "passing");
+    sleep(Duration::from_secs(31)).await;
+    assert_eq!(sync.endpoints("db"), ["!10.6.6.1:80", "10.6.6.2:80"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_finalizer_freezes_no_slice() {
     for (plural, kind) in [("services", "Service"), ("endpointslices", "EndpointSlice")] {
         let sync = importing(&["db 10.0.0.1 80"]).await;

@@ -133,8 +133,14 @@ impl Writer {
                 break;
             }
         }
+        if !is_selective {
+            // A slice that can't be updated would keep dead addresses ready. With no live one, it can go instead.
+            let is_dead = matches!(step, Step::UpdateSlice(..)) && all.iter().all(|(_, is_ready)| !is_ready);
+            let can_go = is_dead && self.try_with(service, step, &[]).await.is_ok();
+            return if can_go { all.iter().map(|(address, _)| *address).collect() } else { Vec::new() };
+        }
         let (mut refused, mut suspects, mut tries) = (Vec::new(), vec![all], 0);
-        while let Some(group) = suspects.pop().filter(|_| is_selective && tries < MOST_DRY_RUNS) {
+        while let Some(group) = suspects.pop().filter(|_| tries < MOST_DRY_RUNS) {
             if let [(address, _)] = group {
                 refused.push(*address);
                 continue;
