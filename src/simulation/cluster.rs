@@ -19,6 +19,8 @@ use crate::{
 /// Each always has a pod, so that a mistyped flag always exceeds the limit.
 pub const STEADY_APPS: [&str; 3] = ["a1", "a2", "a3"];
 pub const OTHER_APPS: [&str; 6] = ["web", "canary", "db", "api", "mail", "pay"];
+/// The tag by which an app's callers choose among its instances.
+pub const ROLES: [Option<&str>; 3] = [None, Some("primary"), Some("replica")];
 /// What a mistyped prefix puts in front of names.
 pub const WRONG_PREFIX: &str = "x-";
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Verdict,
-    cluster::{OTHER_APPS, STEADY_APPS, Typo},
+    cluster::{OTHER_APPS, ROLES, STEADY_APPS, Typo},
     faults,
     world::{OTHER_SERVICES, World},
 };
@@ -73,7 +73,7 @@ fn annotate(world: &mut World, place: usize) {
     let Some(app) = cluster.apps.get_mut(name) else { return };
     let old_port = app.port();
     match rng.u8(..6) {
-        0 | 1 => app.role = rng.choice([None, Some("primary"), Some("replica")]).unwrap(),
+        0 | 1 => app.role = rng.choice(ROLES).unwrap(),
         2 => app.uses_second_port = !app.uses_second_port,
         3 if rng.bool() => app.ignores_tags = !app.ignores_tags,
         3 => app.is_opted_out = !app.is_opted_out,

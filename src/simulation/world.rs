@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Verdict,
     catalog::{Entry, entries},
-    cluster::{Cluster, Disturbances, OTHER_APPS, STEADY_APPS},
+    cluster::{Cluster, Disturbances, OTHER_APPS, ROLES, STEADY_APPS},
     faults::Fault,
     safety,
 };
@@ -88,7 +88,6 @@ impl World {
             was_restored: false,
             entries: Vec::new(),
             departures: Departures::default(),
-
             events: Vec::new(),
             log: Vec::new(),
             started: Instant::now(),
@@ -111,6 +110,7 @@ impl World {
                     for _ in 0..self.rng.u8(1..3) {
                         cluster.add_pod(app, true);
                     }
+                    cluster.apps.entry(app).or_default().role = self.rng.choice(ROLES).unwrap();
                     cluster.apply(app);
                 }
             }
