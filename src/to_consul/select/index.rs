@@ -76,8 +76,8 @@ impl NameIndex {
     /// Feeds that were found earlier stay, since the instances that showed them may be gone by now.
     pub fn set_origin(&mut self, name: ServiceName, mut origin: Origin) {
         if let Some(mut earlier) = self.origins.remove(&name).filter(|earlier| !earlier.feeds.is_empty()) {
-            let known: HashSet<_> = earlier.feeds.iter().map(|feed| feed.service.namespace.clone()).collect();
-            earlier.feeds.extend(origin.feeds.into_iter().filter(|feed| !known.contains(&feed.service.namespace)));
+            origin.feeds.retain(|feed| earlier.feeds.iter().all(|known| known.service != feed.service));
+            earlier.feeds.extend(origin.feeds);
             earlier.namespaces.extend(origin.namespaces);
             origin = earlier;
         }

@@ -125,8 +125,10 @@ fn feeds_among(suspects: &Suspects, name: &ServiceName, instances: &[&Instance],
     if feeds.is_empty() {
         feeds.extend(likeliest(renamed, instances, inputs));
     }
-    // A name that has Services, or was seen to lose them, is held only for one that surely has instances in it.
-    feeds.retain(|feed| inputs.index.is_unexplained(name) || has_instances(feed));
+    // A name that has Services, was seen to lose them or is traced already takes only one that surely has instances in it.
+    let known = inputs.index.origin(name).map_or(&[][..], |origin| &origin.feeds);
+    let is_first = |feed: &Feed| known.iter().all(|known| known.service.namespace != feed.service.namespace);
+    feeds.retain(|feed| inputs.index.is_unexplained(name) && is_first(feed) || has_instances(feed));
     feeds.dedup_by(|a, b| a.service == b.service);
     feeds
 }

@@ -105,6 +105,25 @@ async fn a_held_name_keeps_the_pods_of_its_other_service() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_held_name_keeps_a_service_that_only_a_late_list_of_slices_shows() {
+    let mut sync = ten_apps().await;
+    sync.put(&service("shop/canary", &[("name", "s0")], json!({}))).await;
+    sync.put(&slice("shop/canary.a", &["10.1.0.1"])).await;
+    sync.put(&service("shop/canary", &[("name", " ")], json!({}))).await;
+    sync.kubernetes.judge(|request| request.contains("endpointslices").then_some(429));
+    sync.restart(&[GOOD[0], GOOD[1], "-k8s-service-selector=taem=shop"]).await;
+    sleep(Duration::from_secs(10)).await;
+
+    sync.kubernetes.judge(|_| None);
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!(
+        sync.exports()[..3],
+        ["s0 10.0.0.1:8080 passing", "s0 10.0.0.2:8080 passing", "s0 10.1.0.1:8080 passing"]
+    );
+    assert!(sync.reports(Reason::Held, "10 of 10"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_held_ingress_outlives_the_pods_behind_it() {
     let flags = [GOOD[0], GOOD[1], "-enable-ingress"];
     let manifests: Vec<_> = (0..10).flat_map(app).chain([ingress("shop/s0", "s0.example.com", "s0")]).collect();
