@@ -34,6 +34,10 @@ impl Fault {
         matches!(self, Self::ConsulRefuses(place, _) if *place == cluster)
     }
 
+    pub fn holds_back_imports_of(&self, cluster: usize) -> bool {
+        matches!(self, Self::WritesFail(place, ..) if *place == cluster)
+    }
+
     /// Whether the sync has to work around it, and not only to wait for its end.
     fn can_last(&self) -> bool {
         !matches!(self, Self::ConsulIsOut(..) | Self::KubernetesFails(..) | Self::WritesFail(_, "", _))

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    mem,
     time::Duration,
 };
 
@@ -177,7 +178,10 @@ impl World {
         for (place, cluster) in self.clusters.iter_mut().enumerate() {
             if cluster.is_alive() && self.faults.iter().all(|(fault, _)| !fault.holds_back_exports_of(place)) {
                 let (had_typo, had_aliases) = (cluster.flags.typo.is_some(), !cluster.flags.endpoints);
-                cluster.disturbances = Disturbances { had_typo, had_aliases, ..Disturbances::default() };
+                let mut reshaped = mem::take(&mut cluster.disturbances.reshaped);
+                // While writes fail, the slices of a deleted Service have yet to go.
+                reshaped.retain(|_| self.faults.iter().any(|(fault, _)| fault.holds_back_imports_of(place)));
+                cluster.disturbances = Disturbances { had_typo, had_aliases, reshaped, ..Disturbances::default() };
                 for app in STEADY_APPS.into_iter().chain(OTHER_APPS) {
                     cluster.note_pods(app);
                 }
