@@ -314,7 +314,8 @@ impl State {
             ["session", "create"] => {
                 self.catalog.index += 1;
                 let ttl = Duration::from_millis(text(&body["TTL"]).trim_end_matches("ms").parse().unwrap());
-                let id = format!("session-{}", self.requests.len());
+                // Neither alone is unique: requests wait side by side, and a restore takes the index back.
+                let id = format!("session-{}-{}", self.requests.len(), self.catalog.index);
                 self.catalog.keys.sessions.insert(id.clone(), (ttl, Instant::now()));
                 json!({"ID": id})
             }
