@@ -125,7 +125,7 @@ impl App {
 pub struct Disturbances {
     /// The apps that were deleted, or whose annotations may have changed their name.
     pub renamed: BTreeSet<&'static str>,
-    /// The apps that were without a ready pod, or had one refused.
+    /// The apps that were without a ready pod, had one refused, or had a mistake.
     pub down: BTreeSet<&'static str>,
     /// The addresses of the pods that were not ready.
     pub unready: BTreeSet<String>,
@@ -270,7 +270,8 @@ impl Cluster {
         if self.apps.get(name).is_none_or(|app| app.is_opted_out) {
             self.disturbances.renamed.insert(name);
         }
-        if self.apps.get(name).is_none_or(|app| !app.pods.values().any(|is_ready| *is_ready)) {
+        // While an annotation makes no sense, new pods are not exported.
+        if self.apps.get(name).is_none_or(|app| app.mistake.is_some() || !app.pods.values().any(|is_ready| *is_ready)) {
             self.disturbances.down.insert(name);
         }
     }

@@ -95,10 +95,8 @@ impl Write<'_> {
         ensure!(new.is_some() || by.pod(&old.address).is_none(), "{} removed the live pod {what}", by.name);
         let has_failed = old.is_ready && new.is_some_and(|new| !new.is_ready);
         ensure!(!has_failed || disturbed.unready.contains(&old.address), "{} failed the ready pod {what}", by.name);
-        // While an annotation makes no sense, new pods are not exported.
-        let has_mistake = by.apps.get(app).is_some_and(|app| app.mistake.is_some());
         let still_serves = self.after.iter().any(|new| new.name == old.name && by.owns(new) && new.is_ready);
-        let is_excused = !old.is_ready || disturbed.down.contains(app) || has_mistake;
+        let is_excused = !old.is_ready || disturbed.down.contains(app);
         ensure!(still_serves || is_excused, "{} took the last passing instance, {what}", by.name);
         Ok(())
     }
