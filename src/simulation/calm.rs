@@ -86,6 +86,7 @@ impl Side<'_> {
         if self.heartbeat().is_none() || !other.is_alive() || !other.flags.heartbeat {
             return Ok(());
         }
+        ensure!(self.heartbeat().is_some_and(|key| key["Session"].is_null()), "the heartbeat outlives its cluster");
         ensure!(other.reports(Reason::Silent, self.cluster.name), "the silence is not reported");
         for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
             let roles = if entry.ignores_tags { &[] } else { &entry.tags[1..] };
