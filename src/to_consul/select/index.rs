@@ -102,7 +102,14 @@ impl NameIndex {
     pub fn forget(&mut self, nodes: &NodeStore, is_kept: impl Fn(&ServiceName) -> bool) {
         let matters = |name: &ServiceName| nodes.named(name).next().is_some() || is_kept(name);
         self.former.retain(|(name, _)| matters(name));
-        self.origins.retain(|name, _| if self.by_name.contains_key(name) { is_kept(name) } else { matters(name) });
+        self.origins.retain(|name, origin| {
+            // A new leader keeps nothing yet, and the pods by which it traced this as a standby may be gone.
+            let awaits_rename = |feed: &Feed| {
+                self.by_name.contains_key(&feed.successor) && nodes.named(&feed.successor).next().is_none()
+            };
+            let has_services = self.by_name.contains_key(name);
+            is_kept(name) || matters(name) && (!has_services || origin.feeds.iter().any(awaits_rename))
+        });
         self.fed.retain(|(_, name)| self.origins.contains_key(name));
     }
 

@@ -195,13 +195,15 @@ pub fn trace(
         }
         let mut feeds = Vec::new();
         for (namespace, instances) in &by_namespace {
-            if cluster.is_listing(namespace) || !cluster.services.state(namespace).is_synced() {
+            if cluster.is_listing(namespace) || !cluster.services.state(namespace).has_listed() {
                 return None;
             }
             let suspects = suspects.entry(namespace.clone()).or_insert_with(|| suspects_in(namespace, inputs));
             feeds.extend(feeds_among(suspects, &name, instances, inputs));
         }
-        if feeds.is_empty() && !inputs.index.is_unexplained(&name) {
+        // The last known Services can show that a flag has taken a name, but not that its Service is gone.
+        let is_current = by_namespace.keys().all(|namespace| cluster.services.state(namespace).is_synced());
+        if feeds.is_empty() && !(is_current && inputs.index.is_unexplained(&name)) {
             return None;
         }
         let service = feeds.first().and_then(|feed| cluster.services.objects().get_key_value(&feed.service));

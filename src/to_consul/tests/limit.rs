@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    fakes::{FakeKubernetes, Harness, settle},
+    fakes::{FakeKubernetes, Fault, Harness, settle},
     fixtures::{ingress, node, service, slice},
     status::Reason,
 };
@@ -216,6 +216,38 @@ async fn a_typo_leaves_no_name_to_its_canary_alone() {
 
     sync.restart(&[GOOD[0], "-removal-limit=100%", "-consul-service-prefix=x-"]).await;
     assert_eq!(sync.exports()[..2], ["s0 10.1.0.1:8080 passing", "x-s0 10.0.0.1:8080 passing"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_typo_makes_no_new_name_while_the_watch_of_services_is_down() {
+    let mut sync = ten_apps().await;
+    sync.consul.state().faults.insert([127, 0, 0, 1].into(), Fault::Down);
+    sync.restart(&[GOOD[0], GOOD[1], "-consul-service-prefix=x-"]).await;
+    sync.kubernetes.fail("services", 500);
+    sleep(Duration::from_secs(10)).await;
+    sync.consul.state().faults.clear();
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!((old_instances(&sync), sync.exports().len()), (20, 20));
+
+    sync.kubernetes.recover();
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!((old_instances(&sync), sync.exports().len()), (20, 20));
+    assert!(sync.reports(Reason::Held, "10 of 10"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_goes_on_holding_a_shared_name_whose_pods_were_all_replaced() {
+    let (mut leader, flags) = (ten_apps().await, [GOOD[0], GOOD[1], "-leader-elect", "-consul-service-prefix=x-"]);
+    leader.put(&service("shop/canary", &[("name", "s0")], json!({}))).await;
+    leader.put(&slice("shop/canary.a", &["10.1.0.1"])).await;
+    leader.restart(&flags).await;
+    let mut standby = leader.sibling();
+    standby.restart(&flags).await;
+    leader.crash();
+    standby.put(&slice("shop/s0.a", &["10.0.0.3"])).await;
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!(standby.exports()[..2], ["s0 10.0.0.3:8080 passing", "s0 10.1.0.1:8080 passing"]);
+    assert!(standby.reports(Reason::Held, "10 of 10"));
 }
 
 #[tokio::test(start_paused = true)]
