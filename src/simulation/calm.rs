@@ -244,7 +244,9 @@ impl Side<'_> {
                     continue;
                 }
                 ensure!(!cluster.flags.endpoints || instances.is_empty() || is_holding, "{name} has no endpoints");
-                ensure!(self.endpoints_of("default", name).is_empty(), "{name} has slices left over");
+                // A hold can begin between an alias's slices and its change of type. Nothing reads those slices.
+                let is_halfway = cluster.flags.endpoints && is_holding;
+                ensure!(is_halfway || self.endpoints_of("default", name).is_empty(), "{name} has slices left over");
             } else if !(has_typo && name.starts_with(WRONG_PREFIX)) {
                 ensure!(cluster.flags.endpoints || is_holding || instances.is_empty(), "{name} is no ExternalName");
                 self.check_endpoints("default", name, name)?;

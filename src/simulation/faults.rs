@@ -64,7 +64,11 @@ pub async fn begin(world: &mut World, place: usize) -> Verdict {
             cluster.disturbances.down.insert(cluster.app_of[&address]);
             vec![Fault::ConsulRefuses(place, address)]
         }
-        12 => vec![Fault::PolicyRefuses(place, rng.choice(world.machines.keys().cloned()).unwrap())],
+        12 => {
+            let address = rng.choice(world.machines.keys().cloned()).unwrap();
+            world.departures.endpoints.insert((address.clone(), 1));
+            vec![Fault::PolicyRefuses(place, address)]
+        }
         13 => vec![Fault::Hidden(rng.choice(["cache", "queue"]).unwrap())],
         _ => return strike_once(world, place).await,
     };

@@ -12,7 +12,6 @@ use super::{
     catalog::{Entry, entries},
     cluster::{Cluster, STEADY_APPS, WRONG_PREFIX},
     ensure,
-    faults::Fault,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
 };
 use crate::{fakes::Written, fixtures::text};
@@ -158,8 +157,7 @@ fn check_import(Written { before, after, .. }: &Written, place: usize, world: &W
     for (address, port, _) in endpoints(before) {
         let is_live = world.entries.iter().any(|one| one.name == name && one.address == address && one.port == port);
         let is_kept = kept.iter().any(|(other, ..)| *other == address);
-        let is_refused = world.faults.iter().any(|(fault, _)| *fault == Fault::PolicyRefuses(place, address.clone()));
-        let is_excused = is_refused || world.departures.endpoints.contains(&(address.clone(), port));
+        let is_excused = world.departures.endpoints.contains(&(address.clone(), port));
         ensure!(is_kept || !is_live || is_excused, "{by} dropped the live endpoint {address} of {service}");
     }
     Ok(())

@@ -42,7 +42,7 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Departures {
     pub names: BTreeSet<String>,
-    /// Addresses, with their ports.
+    /// The addresses that left or were refused, with their ports.
     pub endpoints: BTreeSet<(String, u64)>,
     /// When each name last lost a passing instance, other than by giving way.
     pub passing: BTreeMap<String, Instant>,
