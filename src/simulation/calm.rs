@@ -198,11 +198,10 @@ impl Side<'_> {
             return Ok(());
         }
         let is_refused = |address: &String| self.has(&Fault::PolicyRefuses(self.place, address.clone()));
-        // With no other address to go by, the policy can't be told from a quota, and the slice stays as it is.
         let is_stuck = wanted.iter().chain(&stored).any(|(address, ..)| is_refused(address))
             && self.cluster.reports(Reason::Refused, service);
         for (address, ..) in wanted.symmetric_difference(&stored) {
-            let is_excused = is_stuck && (is_refused(address) || self.has_only_refused(&wanted));
+            let is_excused = is_stuck && (is_refused(address) || self.needs_refused(&wanted));
             ensure!(is_excused, "{namespace}/{service} has {stored:?} for {wanted:?}");
         }
         let has_ready_machine = |endpoints: &BTreeSet<_>| endpoints.iter().any(|one| matches!(one, (_, 1, true)));
@@ -210,9 +209,12 @@ impl Side<'_> {
         Ok(())
     }
 
-    fn has_only_refused(&self, wanted: &BTreeSet<(String, u64, bool)>) -> bool {
-        let machines = wanted.iter().filter(|(_, port, _)| *port == 1);
-        machines.into_iter().all(|(address, ..)| self.has(&Fault::PolicyRefuses(self.place, address.clone())))
+    /// Whether the machines' slice could only be written without all that pass. It then stays as it is.
+    fn needs_refused(&self, wanted: &BTreeSet<(String, u64, bool)>) -> bool {
+        let machines = || wanted.iter().filter(|(_, port, _)| *port == 1);
+        let any_passes = machines().any(|(.., passes)| *passes);
+        let mut needed = machines().filter(|(.., passes)| *passes || !any_passes);
+        needed.all(|(address, ..)| self.has(&Fault::PolicyRefuses(self.place, address.clone())))
     }
 
     fn check_imports(&self) -> Verdict {

@@ -65,6 +65,20 @@ async fn a_slice_of_refused_addresses_goes_when_the_last_of_them_dies() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_address_stays_while_it_is_the_last_that_passes() {
+    let sync = importing(&["db 10.0.0.1 80", "db 10.6.6.6 80"]).await;
+    sync.kubernetes.state().refused.push("10.6.6.6".into());
+    sync.consul.set_health("vm-0", "id", "critical");
+    settle().await;
+    assert!(sync.endpoints("db").contains(&"10.6.6.6:80".into()));
+    assert!(sync.reports(Reason::Refused, "refuses to update its EndpointSlice"));
+
+    register(&sync, 2, "db 10.0.0.3 80");
+    settle().await;
+    assert_eq!(sync.endpoints("db"), ["!10.0.0.1:80", "10.0.0.3:80"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_finalizer_freezes_no_slice() {
     for (plural, kind) in [("services", "Service"), ("endpointslices", "EndpointSlice")] {
         let sync = importing(&["db 10.0.0.1 80"]).await;
