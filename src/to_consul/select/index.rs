@@ -100,15 +100,13 @@ impl NameIndex {
 
     /// What became of a name matters only while Consul has instances of it, or while `is_kept`.
     pub fn forget(&mut self, nodes: &NodeStore, is_kept: impl Fn(&ServiceName) -> bool) {
-        let matters = |name: &ServiceName| nodes.named(name).next().is_some() || is_kept(name);
-        self.former.retain(|(name, _)| matters(name));
+        let is_stored = |name: &ServiceName| nodes.named(name).next().is_some();
+        let has_services = |name: &ServiceName| self.by_name.contains_key(name);
+        // A new leader keeps nothing yet, and the pods by which it traced a rename as a standby may be gone.
+        let awaits_rename = |feed: &Feed| has_services(&feed.successor) && !is_stored(&feed.successor);
+        self.former.retain(|(name, _)| is_stored(name) || is_kept(name));
         self.origins.retain(|name, origin| {
-            // A new leader keeps nothing yet, and the pods by which it traced this as a standby may be gone.
-            let awaits_rename = |feed: &Feed| {
-                self.by_name.contains_key(&feed.successor) && nodes.named(&feed.successor).next().is_none()
-            };
-            let has_services = self.by_name.contains_key(name);
-            is_kept(name) || matters(name) && (!has_services || origin.feeds.iter().any(awaits_rename))
+            is_kept(name) || is_stored(name) && (!has_services(name) || origin.feeds.iter().any(awaits_rename))
         });
         self.fed.retain(|(_, name)| self.origins.contains_key(name));
     }
