@@ -83,10 +83,10 @@ impl Side<'_> {
     /// With a watcher, each instance gives way just if a better one passes.
     fn check_silent(&self) -> Verdict {
         let other = &self.world.clusters[1 - self.place];
-        if self.heartbeat().is_none() || !other.is_alive() || !other.flags.heartbeat {
+        let Some(heartbeat) = self.heartbeat().filter(|_| other.is_alive() && other.flags.heartbeat) else {
             return Ok(());
-        }
-        ensure!(self.heartbeat().is_some_and(|key| key["Session"].is_null()), "the heartbeat outlives its cluster");
+        };
+        ensure!(heartbeat["Session"].is_null(), "the heartbeat outlives its cluster");
         ensure!(other.reports(Reason::Silent, self.cluster.name), "the silence is not reported");
         for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
             let roles = if entry.ignores_tags { &[] } else { &entry.tags[1..] };
@@ -197,11 +197,10 @@ impl Side<'_> {
         if wanted.is_empty() && self.cluster.reports(Reason::Held, HELD_IMPORTS) {
             return Ok(());
         }
-        let is_refused = |address: &String| self.has(&Fault::PolicyRefuses(self.place, address.clone()));
-        let is_stuck = wanted.iter().chain(&stored).any(|(address, ..)| is_refused(address))
+        let is_stuck = wanted.iter().chain(&stored).any(|(address, ..)| self.policy_refuses(address))
             && self.cluster.reports(Reason::Refused, service);
         for (address, ..) in wanted.symmetric_difference(&stored) {
-            let is_excused = is_stuck && (is_refused(address) || self.needs_refused(&wanted));
+            let is_excused = is_stuck && (self.policy_refuses(address) || self.needs_refused(&wanted));
             ensure!(is_excused, "{namespace}/{service} has {stored:?} for {wanted:?}");
         }
         let has_ready_machine = |endpoints: &BTreeSet<_>| endpoints.iter().any(|one| matches!(one, (_, 1, true)));
@@ -209,12 +208,16 @@ impl Side<'_> {
         Ok(())
     }
 
+    fn policy_refuses(&self, address: &str) -> bool {
+        self.has(&Fault::PolicyRefuses(self.place, address.into()))
+    }
+
     /// Whether the machines' slice could only be written without all that pass. It then stays as it is.
     fn needs_refused(&self, wanted: &BTreeSet<(String, u64, bool)>) -> bool {
         let machines = || wanted.iter().filter(|(_, port, _)| *port == 1);
         let any_passes = machines().any(|(.., passes)| *passes);
         let mut needed = machines().filter(|(.., passes)| *passes || !any_passes);
-        needed.all(|(address, ..)| self.has(&Fault::PolicyRefuses(self.place, address.clone())))
+        needed.all(|(address, ..)| self.policy_refuses(address))
     }
 
     fn check_imports(&self) -> Verdict {
