@@ -1,10 +1,31 @@
 //! What Kubernetes, and our own flags, make of an instance's address.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
 use crate::{input, kubernetes::is_dns_name};
+
+/// Where clouds hand out a machine's credentials, apart from the link-local addresses that Kubernetes refuses itself.
+const METADATA_ADDRESSES: [IpAddr; 9] = [
+    // AWS, and its EKS Pod Identity.
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23)),
+    // Alibaba.
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    // Azure's WireServer.
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    // Google.
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+    // Oracle.
+    IpAddr::V4(Ipv4Addr::new(192, 0, 0, 192)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe)),
+    // Scaleway.
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42)),
+    // Linode.
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1)),
+];
+const METADATA_HOSTS: [&str; 3] = ["metadata.google.internal", "metadata.goog", "metadata.tencentyun.com"];
 
 /// `-import-allow-cidr` and `-import-deny-cidr`.
 #[derive(Clone, Debug)]
@@ -24,6 +45,7 @@ pub enum Address {
 pub enum Unusable {
     /// One such address would make Kubernetes refuse the whole slice.
     Address,
+    Metadata,
     Port,
     Denied,
     NotAllowed,
@@ -39,6 +61,7 @@ impl Unusable {
                 "Kubernetes refuses the address",
                 "register an IP address that is not loopback, link-local or multicast",
             ),
+            Self::Metadata => ("the address is a cloud's metadata service", "register another"),
             Self::Port => ("the port is not from 1 to 65535", "register another"),
             Self::Denied => ("the address is in a range of -import-deny-cidr", "register another, or narrow that"),
             Self::NotAllowed => ("the address is in no range of -import-allow-cidr", "register another, or add one"),
@@ -78,6 +101,10 @@ pub fn classify(text: &str, ranges: &Ranges) -> Result<Address, Unusable> {
         if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || is_link_local {
             return Err(Unusable::Address);
         }
+        // Some networks use such an address for a machine, so a range of just that address admits it.
+        if METADATA_ADDRESSES.contains(&ip) && !ranges.allow.contains(&ip.into()) {
+            return Err(Unusable::Metadata);
+        }
         return ranges.check(ip).map(|()| Address::Ip(ip));
     }
     let host = input::trim(text).trim_end_matches('.').to_ascii_lowercase();
@@ -85,6 +112,9 @@ pub fn classify(text: &str, ranges: &Ranges) -> Result<Address, Unusable> {
     let is_numeric = host.bytes().all(|c| c.is_ascii_digit() || c == b'.');
     if !is_dns_name(&host) || is_numeric || host == "localhost" {
         return Err(Unusable::Address);
+    }
+    if METADATA_HOSTS.contains(&host.as_str()) {
+        return Err(Unusable::Metadata);
     }
     if ranges.are_set() { Err(Unusable::UncheckedHost) } else { Ok(Address::Host(host)) }
 }
@@ -118,6 +148,16 @@ mod tests {
         for text in refused.split('|') {
             assert_eq!(outcome(text, &[], &[]), "Address", "{text}");
         }
+    }
+
+    #[test]
+    fn a_metadata_service_is_left_out_unless_a_range_is_just_its_address() {
+        for text in ["fd00:ec2::254", "[FD00:EC2:0::254]", "100.100.100.200", "::ffff:100.100.100.200"] {
+            assert_eq!(outcome(text, &[], &[]), "Metadata", "{text}");
+            assert_eq!(outcome(text, &["100.64.0.0/10", "fd00::/8"], &[]), "Metadata", "{text}");
+        }
+        assert_eq!(outcome("Metadata.Google.Internal.", &[], &[]), "Metadata");
+        assert_eq!(outcome("100.100.100.200", &["100.100.100.200/32"], &[]), "100.100.100.200");
     }
 
     #[test]
