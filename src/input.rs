@@ -28,11 +28,11 @@ pub fn read_file(path: &Path) -> io::Result<String> {
     Ok(decode(&bytes))
 }
 
-/// Go's booleans, in any letter case.
+/// Go's booleans and YAML's, in any letter case.
 pub fn boolean(text: &str) -> Option<bool> {
     match trim(text).to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" => Some(true),
-        "0" | "f" | "false" => Some(false),
+        "1" | "t" | "true" | "yes" | "on" => Some(true),
+        "0" | "f" | "false" | "no" | "off" => Some(false),
         _ => None,
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     daemon,
     daemon::Signals,
     display,
+    reconcile::RemovalLimit,
     servers::Servers,
     status::{Diagnosis, Status, finish_logging, start_logging},
 };
@@ -63,8 +64,15 @@ fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
             once(run, async |context| commands::plan(context, subject.as_deref(), detailed_exitcode).await)
         }
         Cli::Doctor { run } => once(run, commands::doctor),
-        Cli::Purge { yes, filter, stop_deployment, run } => {
-            once(run, async |context| commands::purge(context, commands::Purge { yes, filter, stop_deployment }).await)
+        Cli::Purge { held: true, filter, stop_deployment, .. } if filter.is_some() || stop_deployment.is_some() => Err(
+            Failure::Usage(Diagnosis::new("-held goes with neither -filter nor -stop-deployment").with_fix("drop one")),
+        ),
+        Cli::Purge { yes, held, filter, stop_deployment, mut run } => {
+            if held && run.flags.general.removal_limit != RemovalLimit::ALL {
+                run.flags.general.removal_limit = commands::STRICTEST;
+            }
+            let options = commands::Purge { yes, held, filter, stop_deployment };
+            once(run, async |context| commands::purge(context, options).await)
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     consul::Consul,
     failover::{heartbeat_obstacle, key_of},
     kubernetes::{ClusterIdentity, ClusterInformer, OwnerSetting, Reflector},
-    reconcile::{HeartbeatSignals, Preflight, RemovalLimit, Standing},
+    reconcile::{HeartbeatSignals, Preflight, RemovalGuard, Standing},
     status::{Condition, Side, Status},
     to_consul,
     to_consul::{Config, NameTracker, Parts, denial, report_old_agents, report_stranded, respect_claim, survey},
@@ -30,13 +30,13 @@ pub struct Exports {
 }
 
 impl Exports {
-    pub fn new(config: Config, limit: Option<RemovalLimit>, mut reflector: Reflector) -> Self {
+    pub fn new(config: Config, guard: RemovalGuard, mut reflector: Reflector) -> Self {
         reflector.identity = (config.owner == OwnerSetting::Auto).then(ClusterIdentity::default);
         Self {
             identity: reflector.identity.clone(),
             heartbeat: HeartbeatSignals::default(),
             tracker: OnceLock::new(),
-            preflight: Preflight::new(Side::Consul, limit, &reflector.status),
+            preflight: Preflight::new(Side::Consul, guard, &reflector.status),
             status: reflector.status.clone(),
             informer: Arc::new(ClusterInformer::new(reflector, config.selection.clone())),
             config,
@@ -104,7 +104,7 @@ impl Exports {
             }
         };
         let survey =
-            || async { survey(tracker, &catalog.nodes, self.owner().await.as_deref(), self.preflight.limit()).await };
+            || async { survey(tracker, &catalog.nodes, self.owner().await.as_deref(), self.preflight.guard).await };
         let forget = async {
             loop {
                 sleep(*interval).await;

@@ -6,7 +6,7 @@ use super::standby::keep_proving;
 use crate::{
     catalog::Catalog,
     kubernetes::Reflector,
-    reconcile::{ExportedNames, Preflight, RemovalLimit},
+    reconcile::{ExportedNames, Preflight, RemovalGuard},
     rights::in_write_namespace,
     status::{Condition, Diagnosis, Reason, Side, Status, Subject},
     to_k8s,
@@ -22,10 +22,10 @@ pub struct Imports {
 }
 
 impl Imports {
-    pub fn new(config: Config, limit: Option<RemovalLimit>, reflector: &Reflector) -> Self {
+    pub fn new(config: Config, guard: RemovalGuard, reflector: &Reflector) -> Self {
         Self {
             informer: ImportInformer::new(reflector.clone(), &config.rules),
-            preflight: Preflight::new(Side::Kubernetes, limit, &reflector.status),
+            preflight: Preflight::new(Side::Kubernetes, guard, &reflector.status),
             status: reflector.status.clone(),
             config,
         }

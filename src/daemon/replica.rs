@@ -22,7 +22,7 @@ use crate::{
     display::printable,
     failover::Roster,
     kubernetes::{Election, Leadership, LeaseConfig, Reflector, Role},
-    reconcile::{ExportedNames, RemovalLimit},
+    reconcile::{ExportedNames, RemovalGuard},
     status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
     to_consul, to_k8s,
 };
@@ -37,7 +37,7 @@ pub struct SyncConfig {
     pub lease: Option<LeaseConfig>,
     /// How often everything is compared again.
     pub interval: Duration,
-    pub removal_limit: Option<RemovalLimit>,
+    pub removal_guard: RemovalGuard,
     /// How long this installation may be silent.
     pub heartbeat: Option<Duration>,
 }
@@ -65,8 +65,8 @@ impl Replica {
             election.with_handover(ReplicaFitness { consul: consul.clone(), readiness: status.readiness.clone() })
         });
         let reflector = Reflector::new(client, status, config.interval);
-        let exports = config.exports.map(|exports| Exports::new(exports, config.removal_limit, reflector.clone()));
-        let imports = config.imports.map(|imports| Imports::new(imports, config.removal_limit, &reflector));
+        let exports = config.exports.map(|exports| Exports::new(exports, config.removal_guard, reflector.clone()));
+        let imports = config.imports.map(|imports| Imports::new(imports, config.removal_guard, &reflector));
         let (status, leadership) = (status.clone(), leadership.unwrap_or_else(Leadership::sole));
         let (catalog, stop) = (Catalog::new(&consul, &config.catalog, &status), CancellationToken::new());
         let (heartbeat, roster, interval) = (config.heartbeat, Roster::default(), config.interval);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 use super::removal::Cause;
 use crate::{
     display,
-    status::{Condition, Diagnosis, Reason, Side, Subject},
+    status::{Condition, Diagnosis, Reason, Remedies, Side, Subject, command_hint},
 };
 
 /// So few are ordinary, however small the installation.
@@ -18,7 +18,22 @@ pub enum RemovalLimit {
     Names(usize),
 }
 
+/// The limit, with the ways in which a hold can be ended.
+#[derive(Clone, Copy, Debug)]
+pub struct RemovalGuard {
+    pub limit: RemovalLimit,
+    pub remedies: Remedies,
+}
+
+impl RemovalGuard {
+    pub fn new(limit: RemovalLimit) -> Self {
+        Self { limit, remedies: Remedies::default() }
+    }
+}
+
 impl RemovalLimit {
+    /// Holds nothing.
+    pub const ALL: Self = Self::Percent(100);
     /// More than this is worth a warning, whatever the limit.
     pub const HALF: Self = Self::Percent(50);
 
@@ -86,14 +101,23 @@ impl<K: fmt::Display> Comparison<K> {
     }
 
     /// The problem to report while these removals are held. `lasts` is for a hold that ends by itself.
-    pub(super) fn as_hold(&self, limit: RemovalLimit, lasts: Option<Duration>) -> Condition {
+    pub(super) fn as_hold(&self, RemovalGuard { limit, remedies }: RemovalGuard, lasts: Option<Duration>) -> Condition {
         let (summary, cause) = (self.summary(), self.likely_cause());
         let period = lasts.map(|lasts| format!(" for up to {lasts:?}")).unwrap_or_default();
+        let first = match remedies {
+            Remedies::CommandsOnly => "",
+            // A purge is undone by a leader that still has the old flags, as in a rollout that has stalled.
+            Remedies::FlagsToo => {
+                "raise -removal-limit (Helm: syncCatalog.removalLimit) for one rollout, or, once no replica has the \
+                 old flags, "
+            }
+        };
         let why =
             Diagnosis::new(format!("the removal of {summary} is held{period}, since the limit is {limit}. {cause}"))
-                .with_advice(
-                    "Go back to how it was, or raise -removal-limit (Helm: syncCatalog.removalLimit) for one rollout",
-                );
+                .with_advice(format!(
+                    "Go back to how it was. If it is meant, {first}run {}",
+                    command_hint("purge -held")
+                ));
         Condition::new(Subject::Flag("-removal-limit"), Reason::Held, why)
     }
 }
@@ -127,7 +151,7 @@ mod tests {
         let comparison = Comparison { side: Side::Kubernetes, total: 9, lost };
         assert!(!comparison.exceeds(RemovalLimit::HALF));
         assert_eq!(
-            comparison.as_hold(RemovalLimit::Percent(30), None).diagnosis.cause,
+            comparison.as_hold(RemovalGuard::new(RemovalLimit::Percent(30)), None).diagnosis.cause,
             "the removal of 4 of 9 imports (a, b, c, ...) is held, since the limit is 30%. \
              Likely cause, as for b: common"
         );

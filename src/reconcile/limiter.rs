@@ -23,7 +23,7 @@ pub struct Limiter<'a, K> {
 
 impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
     pub fn new(preflight: &'a Preflight, interval: Duration) -> Self {
-        let policy = RemovalPolicy::new(preflight.side, preflight.limit, interval);
+        let policy = RemovalPolicy::new(preflight.side, preflight.guard, interval);
         let mut limiter = Self { policy, preflight, interval, reporter: preflight.status.conditions.reporter() };
         limiter.let_holds_end();
         limiter
@@ -40,7 +40,7 @@ impl<'a, K: Ord + Clone + fmt::Display> Limiter<'a, K> {
     pub fn judge(&mut self) -> Vec<K> {
         let verdict = self.policy.judge();
         if let Some(allowed) = verdict.allowed.filter(|allowed| allowed.exceeds(RemovalLimit::HALF)) {
-            warn!("one comparison removes {}; -removal-limit=30% would hold that", printable(&allowed.summary()));
+            warn!("one comparison removes {}", printable(&allowed.summary()));
             self.preflight.status.metrics.note_mass_removal(allowed.side);
         }
         let holds = self.policy.holds();

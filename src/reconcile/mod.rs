@@ -15,7 +15,7 @@ mod survey;
 mod trigger;
 
 pub use dependents::Dependents;
-pub use limit::RemovalLimit;
+pub use limit::{RemovalGuard, RemovalLimit};
 pub use limiter::Limiter;
 pub use preflight::Preflight;
 pub use queue::WorkQueue;

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    limit::{Comparison, RemovalLimit},
+    limit::{Comparison, RemovalGuard, RemovalLimit},
     removal::{Cause, Fate, Hold, Proposal},
 };
 use crate::status::{Condition, Side};
@@ -47,7 +47,7 @@ pub struct Verdict<K> {
     pub allowed: Option<Comparison<K>>,
 }
 
-/// Judges each comparison alone, once it is known how many names it removes. Without a limit it only counts.
+/// Judges each comparison alone, once it is known how many names it removes.
 ///
 /// | The plan's `Fate` | The plan that counts |
 /// |---|---|
@@ -56,7 +56,7 @@ pub struct Verdict<K> {
 /// | Any other | The one with `Hold::Off` |
 pub struct RemovalPolicy<K> {
     side: Side,
-    limit: Option<RemovalLimit>,
+    guard: RemovalGuard,
     states: BTreeMap<K, RemovalState>,
     /// New names that wait, each with the name that it replaces.
     successors: BTreeMap<K, K>,
@@ -71,10 +71,10 @@ pub struct RemovalPolicy<K> {
 }
 
 impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
-    pub fn new(side: Side, limit: Option<RemovalLimit>, patience: Duration) -> Self {
+    pub fn new(side: Side, guard: RemovalGuard, patience: Duration) -> Self {
         Self {
             side,
-            limit,
+            guard,
             states: BTreeMap::new(),
             successors: BTreeMap::new(),
             open: None,
@@ -87,7 +87,7 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
     }
 
     pub fn would_hold(&self, names: usize, total: usize) -> bool {
-        self.limit.is_some_and(|limit| limit.is_exceeded(names, total))
+        self.guard.limit.is_exceeded(names, total)
     }
 
     /// Opens a comparison, or adds to the open one. The side has `total` names of ours, and these are yet to be planned.
@@ -113,7 +113,6 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
 
     /// A key that a verdict waits for. A controller with a backlog plans it out of turn, just for its fate.
     pub fn next_unplanned(&self) -> Option<K> {
-        self.limit?;
         self.open.as_ref()?.unplanned.first().cloned()
     }
 
@@ -154,8 +153,6 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
             None => {}
             Some(_) if may_go => {}
             Some(Allowed | Held(_, Some(_))) if *fate == Fate::Unknown => {}
-            // Without a limit it has been removed by now, and still has to be counted.
-            Some(AwaitingVerdict(Some(_))) if self.limit.is_none() => {}
             Some(_) => {
                 if let Some(Held(number, _)) = self.states.remove(key)
                     && let Some(exceeded) = self.exceeded.get_mut(&number)
@@ -170,13 +167,11 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
 
     /// Whether the name's removal is held, or waits for a verdict.
     pub fn is_keeping(&self, key: &K) -> bool {
-        self.limit.is_some()
-            && matches!(self.states.get(key), Some(RemovalState::AwaitingVerdict(_) | RemovalState::Held(..)))
+        matches!(self.states.get(key), Some(RemovalState::AwaitingVerdict(_) | RemovalState::Held(..)))
     }
 
     fn may_keep(&self, key: &K) -> bool {
-        self.is_keeping(key)
-            || self.limit.is_some() && self.open.as_ref().is_some_and(|open| open.unplanned.contains(key))
+        self.is_keeping(key) || self.open.as_ref().is_some_and(|open| open.unplanned.contains(key))
     }
 
     pub fn held(&self) -> impl Iterator<Item = &K> {
@@ -246,9 +241,8 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
 
     /// Returns the names that are no longer held.
     fn end_holds(&mut self) -> Vec<K> {
-        let limit = self.limit;
-        self.exceeded
-            .retain(|_, one| !one.is_over() && limit.is_some_and(|limit| limit.is_exceeded(one.size, one.total)));
+        let limit = self.guard.limit;
+        self.exceeded.retain(|_, one| !one.is_over() && limit.is_exceeded(one.size, one.total));
         let (mut released, mut lasting) = (Vec::new(), BTreeSet::new());
         for (key, state) in &mut self.states {
             match state {
@@ -272,9 +266,9 @@ impl<K: Ord + Clone + fmt::Display> RemovalPolicy<K> {
                 _ => None,
             });
             let comparison = Comparison { side: self.side, total: exceeded.total, lost: lost.collect() };
-            Some(comparison.as_hold(self.limit?, exceeded.lasts))
+            comparison.as_hold(self.guard, exceeded.lasts)
         };
-        self.exceeded.iter().filter_map(problem).collect()
+        self.exceeded.iter().map(problem).collect()
     }
 }
 
@@ -302,7 +296,7 @@ mod tests {
     }
 
     fn policy() -> RemovalPolicy<u8> {
-        RemovalPolicy::new(Side::Consul, Some(RemovalLimit::Percent(30)), PATIENCE)
+        RemovalPolicy::new(Side::Consul, RemovalGuard::new(RemovalLimit::Percent(30)), PATIENCE)
     }
 
     fn plan(policy: &mut RemovalPolicy<u8>, key: u8, fate: &Fate<u8>) -> Hold {

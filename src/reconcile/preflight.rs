@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{limit::RemovalLimit, survey::Survey};
+use super::{limit::RemovalGuard, survey::Survey};
 use crate::{
     backoff::Backoff,
     status::{Blocker, Condition, Side, Status},
@@ -21,23 +21,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Once passed, it stays so: a hold that starts later is no fault of this replica's flags.
 pub struct Preflight {
     pub(super) side: Side,
-    pub(super) limit: Option<RemovalLimit>,
+    pub guard: RemovalGuard,
     pub(super) status: Status,
     blocker: Mutex<Option<Blocker>>,
 }
 
 impl Preflight {
-    pub fn new(side: Side, limit: Option<RemovalLimit>, status: &Status) -> Self {
-        let blocker = limit.map(|_| {
-            let mut blocker = status.blocker();
-            blocker.wait_for("-removal-limit: the first comparison has not ended yet");
-            blocker
-        });
-        Self { side, limit, status: status.clone(), blocker: Mutex::new(blocker) }
-    }
-
-    pub fn limit(&self) -> Option<RemovalLimit> {
-        self.limit
+    pub fn new(side: Side, guard: RemovalGuard, status: &Status) -> Self {
+        let mut blocker = status.blocker();
+        blocker.wait_for("-removal-limit: the first comparison has not ended yet");
+        Self { side, guard, status: status.clone(), blocker: Mutex::new(Some(blocker)) }
     }
 
     pub(super) fn has_passed(&self) -> bool {

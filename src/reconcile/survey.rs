@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use tokio::task::yield_now;
 
 use super::{
-    limit::{Comparison, RemovalLimit},
+    limit::{Comparison, RemovalGuard},
     policy::RemovalPolicy,
     removal::{Hold, Proposal},
 };
@@ -27,11 +27,11 @@ impl<K: Ord + Clone + fmt::Display> Survey<K> {
     /// `ours` are the names that the side has. Whatever answers `plan` needs have to be in.
     pub async fn of<P: Proposal<K>>(
         side: Side,
-        limit: Option<RemovalLimit>,
+        guard: RemovalGuard,
         ours: Vec<K>,
         mut plan: impl FnMut(&K, Hold) -> P,
     ) -> Self {
-        let mut policy = RemovalPolicy::new(side, limit, Duration::ZERO);
+        let mut policy = RemovalPolicy::new(side, guard, Duration::ZERO);
         policy.begin(ours.len(), []);
         for some in ours.chunks(KEYS_AT_ONCE) {
             yield_now().await;
@@ -41,6 +41,10 @@ impl<K: Ord + Clone + fmt::Display> Survey<K> {
         }
         let allowed = policy.judge().allowed;
         Self { allowed, hold: policy.holds().pop(), policy }
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &K> {
+        self.policy.held()
     }
 
     /// The plan that would count, and the hold if that is what changes it.

@@ -82,7 +82,7 @@ impl Flags {
             format!("-import-endpoints={}", self.endpoints),
             format!("-owner-id={}", self.owner.unwrap_or_default()),
         ];
-        arguments.extend(self.limit.map(|limit| format!("-removal-limit={limit}")));
+        arguments.push(format!("-removal-limit={}", self.limit.unwrap_or("100%")));
         let typo = self.typo.map(|typo| match typo {
             Typo::Namespace => "-allow-k8s-namespace=shpo",
             Typo::Selector => "-k8s-service-selector=taem=shop",

@@ -13,6 +13,8 @@ use super::{
     conditions::Reporter,
 };
 
+const HELD_IN_PUBLIC: &str = "-removal-limit: removals are held. The log says which, and what to do";
+
 #[derive(Default)]
 struct Registry {
     last_id: u64,
@@ -42,7 +44,18 @@ impl Readiness {
 
     /// One line for each thing that is missing.
     pub fn missing(&self) -> Vec<String> {
-        self.0.lock().missing.values().map(|(what, _)| what.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+        self.lines(|what, _| what)
+    }
+
+    /// The same for a reader who may not learn the names of services. Only a hold has some.
+    pub fn missing_in_public(&self) -> Vec<String> {
+        self.lines(|what, reason| if reason == Some(Reason::Held) { HELD_IN_PUBLIC } else { what })
+    }
+
+    fn lines(&self, line: impl Fn(&str, Option<Reason>) -> &str) -> Vec<String> {
+        let registry = self.0.lock();
+        let lines: BTreeSet<_> = registry.missing.values().map(|(what, reason)| line(what, *reason)).collect();
+        lines.into_iter().map(str::to_owned).collect()
     }
 }
 

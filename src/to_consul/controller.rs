@@ -164,12 +164,19 @@ impl Controller<'_> {
     }
 
     fn on_drift(&mut self, drift: impl Iterator<Item = Drift>) {
-        let mut names = Vec::new();
+        let (mut names, mut withdrawn) = (Vec::new(), Vec::new());
         for drift in drift {
             match drift {
                 Drift::Service(name) => names.push(name),
+                Drift::Removed(name, id) if self.limiter.policy.is_keeping(&name) => withdrawn.push((name, id)),
+                Drift::Removed(..) => {}
                 Drift::Node => self.node_keeper.on_node_change(),
             }
+        }
+        if !withdrawn.is_empty() {
+            let held: Vec<_> = self.limiter.policy.held().cloned().collect();
+            self.tracker.lock().withdraw(withdrawn, &held, &self.catalog.nodes.store());
+            names.extend(held);
         }
         self.tracker.lock().trace(names.iter(), self.owner, &self.catalog.nodes.store());
         for name in names {

@@ -12,7 +12,7 @@ use crate::{
     catalog::NodeCache,
     consul::ServiceName,
     kubernetes::{Cluster, Dependency},
-    reconcile::{Fate, RemovalLimit, Survey},
+    reconcile::{Fate, RemovalGuard, Survey},
     status::Side,
 };
 
@@ -23,7 +23,7 @@ pub async fn survey(
     tracker: &NameTracker,
     nodes: &NodeCache,
     owner: Option<&str>,
-    limit: Option<RemovalLimit>,
+    guard: RemovalGuard,
 ) -> Survey<ServiceName> {
     loop {
         tracker.informer.cluster.until(Cluster::is_settled).await;
@@ -33,7 +33,7 @@ pub async fn survey(
             tracked.inputs(&nodes).exported_names().cloned().collect()
         };
         let mut is_whole = true;
-        let survey = Survey::of(Side::Consul, limit, names, |name, hold| {
+        let survey = Survey::of(Side::Consul, guard, names, |name, hold| {
             let (tracked, nodes) = (tracker.lock(), nodes.store());
             let plan = plan(name, tracked.inputs(&nodes), Circumstances { hold, ..Circumstances::default() });
             tracker.informer.nodes.want(plan.found.dependencies.iter().filter_map(Dependency::node));

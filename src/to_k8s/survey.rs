@@ -19,7 +19,7 @@ use crate::{
     catalog::{Catalog, HealthCache, Listed},
     consul::{Error, ServiceRef},
     object_key::ObjectKey,
-    reconcile::{Fate, Hold, RemovalLimit, Survey},
+    reconcile::{Fate, Hold, RemovalGuard, Survey},
     status::Side,
 };
 
@@ -83,7 +83,7 @@ impl<'a> DryRun<'a> {
     }
 
     /// Consul is asked only about the imports that may go.
-    pub async fn survey(&mut self, limit: Option<RemovalLimit>) -> Result<Survey<ObjectKey>, Error> {
+    pub async fn survey(&mut self, guard: RemovalGuard) -> Result<Survey<ObjectKey>, Error> {
         let served: Vec<_> = self.planner.informer.stores.lock().served(self.planner.rules).cloned().collect();
         let mut suspects = BTreeSet::new();
         for some in served.chunks(SERVICES_AT_ONCE) {
@@ -92,16 +92,16 @@ impl<'a> DryRun<'a> {
             suspects.extend(some.iter().filter(may_go).cloned());
         }
         self.prepare(&suspects).await?;
-        Ok(Survey::of(Side::Kubernetes, limit, served, |service, hold| self.plan_one(service, hold)).await)
+        Ok(Survey::of(Side::Kubernetes, guard, served, |service, hold| self.plan_one(service, hold)).await)
     }
 
     /// The plans that would count, each with the problem of its hold. Those that say nothing are left out.
     pub async fn plan(
         &mut self,
         services: BTreeSet<ObjectKey>,
-        limit: Option<RemovalLimit>,
+        guard: RemovalGuard,
     ) -> Result<BTreeMap<ObjectKey, Plan>, Error> {
-        let mut survey = self.survey(limit).await?;
+        let mut survey = self.survey(guard).await?;
         self.prepare(&services).await?;
         let mut plans = BTreeMap::new();
         for service in services {
@@ -123,7 +123,7 @@ pub async fn survey(parts: Parts<'_>) -> Survey<ObjectKey> {
         let list = catalog.list.get().map(|list| list.clone());
         if let (Some(list), true) = (list, is_settled()) {
             let planner = Planner::new(&config.rules, informer, exports);
-            match DryRun::new(planner, &list, catalog, config.interval).survey(preflight.limit()).await {
+            match DryRun::new(planner, &list, catalog, config.interval).survey(preflight.guard).await {
                 Ok(survey) if is_settled() => return survey,
                 Ok(_) => {}
                 Err(error) => outage.wait_out(&error).await,

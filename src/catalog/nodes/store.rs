@@ -41,6 +41,8 @@ pub struct NodeStore {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Drift {
     Service(ServiceName),
+    /// The instance with this ID has left that name. It comes with a `Service`.
+    Removed(ServiceName, CompactString),
     Node,
 }
 
@@ -145,6 +147,9 @@ impl NodeStore {
         let instances = contents.instances.merge(read.1, reply.instances);
         let mut drift: Vec<_> = record.changed.iter().map(|_| Drift::Node).collect();
         for (key, before) in instances.changed {
+            if let (Some(before), None) = (&before, self.instance(shard, &key)) {
+                drift.push(Drift::Removed(before.service_name(), before.id.clone()));
+            }
             drift.extend(self.reindex(shard, &key, before.as_deref()).map(Drift::Service));
             drift.dedup();
         }

@@ -54,7 +54,7 @@ impl<'a> ExportPreview<'a> {
         let is_known = |cluster: &Cluster| wanted.iter().all(|node| !matches!(cluster.node(node), NodeLookup::Pending));
         tracker.informer.cluster.until(is_known).await;
         let survey =
-            to_consul::survey(&tracker, nodes, owner.id.as_deref(), context.settings.removal_limit).await.into();
+            to_consul::survey(&tracker, nodes, owner.id.as_deref(), context.settings.removal_guard).await.into();
         Ok(Self { tracker, nodes, owner, survey })
     }
 

@@ -10,7 +10,7 @@ use crate::{
     cli::failure::Failure,
     kubernetes::is_dns_label,
     object_key::ObjectKey,
-    reconcile::{ExportedNames, RemovalLimit},
+    reconcile::{ExportedNames, RemovalGuard},
     status::Change,
     to_k8s,
     to_k8s::{DryRun, ImportInformer, Plan, Planner, ServiceOwner, starts_with_digit},
@@ -26,7 +26,7 @@ pub struct ImportPreview<'a> {
     needs_leading_letter: bool,
     /// Names that the planned exports are going to take out of the list.
     vanishing: Vec<CompactString>,
-    limit: Option<RemovalLimit>,
+    guard: RemovalGuard,
 }
 
 impl<'a> ImportPreview<'a> {
@@ -42,8 +42,8 @@ impl<'a> ImportPreview<'a> {
         let informer = context.imports(rules).await?;
         let needs_leading_letter = list.names.keys().any(|name| starts_with_digit(&rules.service_for(name)))
             && to_k8s::Writer(context.kubernetes().await?).needs_leading_letter(&rules.namespace).await;
-        let (exports, limit) = (exports.map(|on| &on.tracker as _), context.settings.removal_limit);
-        Ok(Self { config, list, informer, exports, catalog, needs_leading_letter, vanishing: Vec::new(), limit })
+        let (exports, guard) = (exports.map(|on| &on.tracker as _), context.settings.removal_guard);
+        Ok(Self { config, list, informer, exports, catalog, needs_leading_letter, vanishing: Vec::new(), guard })
     }
 
     /// Removing a name's last export either frees it for an import, or takes away the name and its import with it.
@@ -79,6 +79,6 @@ impl<'a> ImportPreview<'a> {
     }
 
     pub async fn plan(&self, services: BTreeSet<ObjectKey>) -> Result<BTreeMap<ObjectKey, Plan>, Failure> {
-        Ok(self.dry_run().plan(services, self.limit).await?)
+        Ok(self.dry_run().plan(services, self.guard).await?)
     }
 }

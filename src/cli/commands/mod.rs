@@ -13,4 +13,4 @@ mod terminal;
 pub use context::Context;
 pub use doctor::doctor;
 pub use plan::plan;
-pub use purge::{Purge, purge, purge_node};
+pub use purge::{Purge, STRICTEST, purge, purge_node};

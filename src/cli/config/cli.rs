@@ -55,6 +55,9 @@ pub enum Cli {
         /// Don't ask
         #[arg(long)]
         yes: bool,
+        /// Remove only what -removal-limit holds under these flags, while the sync runs
+        #[arg(long)]
+        held: bool,
         /// Remove only instances that match this Consul filter, and no imports
         #[arg(long, value_name = "EXPRESSION")]
         filter: Option<String>,

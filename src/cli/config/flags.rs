@@ -89,9 +89,9 @@ pub struct General {
     /// How often things are compared again. Changes are written at once
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::interval)]
     pub consul_write_interval: Duration,
-    /// Hold the removals of a comparison that would take more names than this from one side, such as 30% or 20
-    #[arg(long, value_name = "LIMIT")]
-    pub removal_limit: Option<RemovalLimit>,
+    /// Hold the removals of a comparison that would take more names than this from one side, such as 30% or 20. 100% holds nothing
+    #[arg(long, value_name = "LIMIT", default_value = values::DEFAULT_LIMIT, value_parser = values::removal_limit)]
+    pub removal_limit: RemovalLimit,
     /// Publish a heartbeat that may be silent this long, and make clusters whose heartbeat stops give way
     #[arg(long, value_name = "DURATION", value_parser = values::heartbeat)]
     pub heartbeat: Option<Duration>,
@@ -201,7 +201,7 @@ pub struct Exports {
     #[arg(long, default_value = "true")]
     pub sync_clusterip_services: bool,
     /// Give balancer and external-IP instances a check that passes while any pod is ready
-    #[arg(long)]
+    #[arg(long, default_value = "true")]
     pub balancer_health: bool,
     /// Export a LoadBalancer Service's pods instead of its balancer
     #[arg(long)]
@@ -317,6 +317,9 @@ pub struct Operation {
     /// Where the probes and the status page are served
     #[arg(long, value_name = "ADDRESS", default_value = ":8080", value_parser = values::listen)]
     pub listen: Listen,
+    /// Answer /status in this range too, and not only on loopback. Repeatable
+    #[arg(long, value_name = "CIDR", value_parser = values::cidr)]
+    pub status_allow_cidr: Vec<IpNet>,
     /// Where metrics are served, on the host of -listen
     #[arg(long, value_name = "PORT", default_value = "20300", value_parser = values::port)]
     pub metrics_port: u16,

@@ -12,14 +12,14 @@ use crate::{
     daemon::{SyncConfig, admin},
     failover::{PREFIX, key_of, prefix_of},
     kubernetes::{LeaseConfig, NamespaceFilter, OwnerSetting, Selection},
-    reconcile::RemovalLimit,
+    reconcile::RemovalGuard,
     rights::{Features, HeartbeatKeys},
     servers,
     servers::{
         CredentialsConfig, LoginConfig, TlsConfig,
         discovery::source::{MAX_SERVERS, Source},
     },
-    status::LogConfig,
+    status::{LogConfig, Remedies},
     to_consul,
     to_consul::NamespaceMapping,
     to_k8s,
@@ -41,7 +41,7 @@ pub struct Settings {
     /// consul-k8s's purge minds the tag only if it is given.
     pub given_tag: Option<String>,
     pub interval: Duration,
-    pub removal_limit: Option<RemovalLimit>,
+    pub removal_guard: RemovalGuard,
     pub heartbeat: Option<Duration>,
     pub elect: bool,
     pub lease: LeaseConfig,
@@ -71,6 +71,7 @@ impl Settings {
             duration: operation.leader_elect_lease_duration,
         };
         let (listen, metrics_port, metrics_path) = (operation.listen, operation.metrics_port, operation.metrics_path);
+        let remedies = if operation.leader_elect { Remedies::FlagsToo } else { Remedies::CommandsOnly };
         let domain = imports.consul_domain.clone();
         let mut imports = general.to_k8s.then(|| to_k8s::Config { rules: import_rules(imports, &tag), interval });
         let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, domain, &general));
@@ -84,9 +85,15 @@ impl Settings {
             servers: server_settings(servers, security)?,
             imports,
             exports,
-            admin: admin::Config { host: listen.host, port: listen.port, metrics_port, metrics_path },
+            admin: admin::Config {
+                host: listen.host,
+                port: listen.port,
+                metrics_port,
+                metrics_path,
+                status_readers: operation.status_allow_cidr,
+            },
             interval,
-            removal_limit: general.removal_limit,
+            removal_guard: RemovalGuard { limit: general.removal_limit, remedies },
             heartbeat: general.heartbeat,
             elect: operation.leader_elect,
             consul,
@@ -118,7 +125,7 @@ impl Settings {
             lease: self.elect.then_some(self.lease),
             interval: self.interval,
             heartbeat: self.heartbeat,
-            removal_limit: self.removal_limit,
+            removal_guard: self.removal_guard,
         };
         daemon::Config { kubeconfig: self.kubeconfig, sync, admin: self.admin }
     }

@@ -14,11 +14,13 @@ use crate::{
     catalog::Shard,
     input,
     kubernetes::{is_dns_label, is_dns_name},
+    reconcile::RemovalLimit,
     servers::discovery::source::{Source, parse_sources},
 };
 
 type Parsed<T> = Result<T, String>;
 
+pub const DEFAULT_LIMIT: &str = "30%";
 /// Keeps sums of durations far from overflowing.
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365);
 
@@ -53,6 +55,11 @@ pub fn lease_duration(value: &str) -> Parsed<Duration> {
 pub fn heartbeat(value: &str) -> Parsed<Duration> {
     let is_allowed = |duration: &Duration| (Duration::from_secs(20)..=Duration::from_hours(48)).contains(duration);
     duration(value).ok().filter(is_allowed).ok_or_else(|| "write from 20s to 48h, with its unit, such as 2m".into())
+}
+
+/// An empty value, as from a variable that is not set, must not switch a guard off.
+pub fn removal_limit(value: &str) -> Result<RemovalLimit, &'static str> {
+    if value.is_empty() { DEFAULT_LIMIT } else { value }.parse()
 }
 
 pub fn port(value: &str) -> Parsed<u16> {

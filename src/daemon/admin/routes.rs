@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::State,
     http::HeaderMap,
     response::{Html, IntoResponse, Response},
@@ -12,7 +12,9 @@ use axum::{
 use futures::future::join_all;
 use http::{StatusCode, header};
 
-use super::{listener, page, report::Observed};
+use ipnet::IpNet;
+
+use super::{listener, listener::Peer, page, report::Observed};
 use crate::{
     display::printable,
     status::{Diagnosis, Side},
@@ -25,6 +27,8 @@ pub struct Config {
     pub port: u16,
     pub metrics_port: u16,
     pub metrics_path: String,
+    /// Who may read the status page, besides loopback.
+    pub status_readers: Vec<IpNet>,
 }
 
 type Shared = State<Arc<Observed>>;
@@ -36,7 +40,7 @@ pub async fn serve(config: &Config, observed: Observed) -> Result<impl Future<Ou
         .route(admin_routes[0], get(connected))
         .route(admin_routes[1], get(ready))
         .route(admin_routes[2], get(live))
-        .route(admin_routes[3], get(status));
+        .route(admin_routes[3], get(status).layer(Extension(Arc::<[IpNet]>::from(&*config.status_readers))));
     let metrics = Router::new().route(&config.metrics_path, get(metrics));
     let mut routers = vec![];
     if config.metrics_port != config.port {
@@ -64,7 +68,7 @@ async fn connected(State(observed): Shared) -> StatusCode {
 }
 
 async fn ready(State(observed): Shared) -> (StatusCode, String) {
-    let missing = observed.status.readiness.missing();
+    let missing = observed.status.readiness.missing_in_public();
     if missing.is_empty() {
         return (StatusCode::OK, String::new());
     }
@@ -78,7 +82,16 @@ async fn live(State(observed): Shared) -> (StatusCode, String) {
     }
 }
 
-async fn status(State(observed): Shared, headers: HeaderMap) -> Response {
+async fn status(
+    State(observed): Shared,
+    Extension(peer): Extension<Peer>,
+    Extension(readers): Extension<Arc<[IpNet]>>,
+    headers: HeaderMap,
+) -> Response {
+    if !peer.is_on_loopback() && !readers.iter().any(|range| range.contains(&peer.from)) {
+        let why = "/status names every service, so it is answered on loopback only. Use kubectl port-forward\n";
+        return (StatusCode::FORBIDDEN, why).into_response();
+    }
     let status = observed.report();
     let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
     if accept.is_some_and(|accept| accept.contains("text/html")) {

@@ -111,7 +111,6 @@ impl<'a> Desired<'a> {
                     if let Basis::AnyAddress = basis { at_any_address(export, were_pods()) } else { export },
                 ))
             });
-            let feed = feed.map(|(_, feed)| feed);
             if !export.is_some_and(|(service, export)| desired.add((key, service), &export, feed, &view, &existing)) {
                 desired.unsure.push(key);
             }
@@ -125,7 +124,7 @@ impl<'a> Desired<'a> {
         &mut self,
         (key, service): (&'a ObjectKey, &'a Service),
         export: &Export,
-        feed: Option<&Feed>,
+        feed: Option<(&Origin, &Feed)>,
         view: &View<'a>,
         existing: &Existing<'a>,
     ) -> bool {
@@ -140,8 +139,11 @@ impl<'a> Desired<'a> {
         if !view.is_reliable(|| candidates.iter().any(is_stored)) {
             return false;
         }
-        let takes_arrivals = feed.is_none_or(|feed| feed.takes_arrivals);
-        self.candidates.extend(candidates.into_iter().filter(|candidate| takes_arrivals || is_stored(candidate)));
+        let may_arrive = |candidate: &Candidate| {
+            feed.is_none_or(|(origin, feed)| feed.takes_arrivals && !origin.withdrawn.contains(&candidate.instance.id))
+        };
+        self.candidates
+            .extend(candidates.into_iter().filter(|candidate| may_arrive(candidate) || is_stored(candidate)));
         if feed.is_some() {
             // The flags leave this Service out, so it gets no Events and no record of its port.
             return !findings.incomplete;

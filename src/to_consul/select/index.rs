@@ -85,6 +85,21 @@ impl NameIndex {
         self.origins.insert(name, origin);
     }
 
+    pub fn note_withdrawn(&mut self, name: &ServiceName, id: CompactString) {
+        if let Some(origin) = self.origins.get_mut(name) {
+            origin.withdrawn.insert(id);
+        }
+    }
+
+    /// Drops the name's other feeds, and its origin with the last.
+    pub fn keep_feeds(&mut self, name: &ServiceName, services: &[ObjectKey]) {
+        let Some(origin) = self.origins.get_mut(name).filter(|origin| !origin.feeds.is_empty()) else { return };
+        origin.feeds.retain(|feed| services.contains(&feed.service));
+        if origin.feeds.is_empty() {
+            self.origins.remove(name);
+        }
+    }
+
     fn fed_by(&self, service: &ObjectKey) -> impl Iterator<Item = &ServiceName> {
         let first = (service.clone(), ServiceName::new(&Namespace::default(), ""));
         self.fed.range(first..).take_while(move |(key, _)| key == service).map(|(_, name)| name)

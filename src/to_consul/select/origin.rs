@@ -31,6 +31,8 @@ pub struct Origin {
     /// Those that its instances came from.
     pub namespaces: BTreeSet<CompactString>,
     pub feeds: Vec<Feed>,
+    /// The IDs of the instances that somebody else has removed during the hold.
+    pub withdrawn: BTreeSet<CompactString>,
 }
 
 /// One export of a Service that would have the name under other flags.
@@ -47,7 +49,13 @@ pub struct Feed {
 
 impl Origin {
     pub(super) fn untraced(cause: Cause) -> Self {
-        Self { cause, spelling: CompactString::default(), namespaces: BTreeSet::new(), feeds: Vec::new() }
+        Self {
+            cause,
+            spelling: CompactString::default(),
+            namespaces: BTreeSet::new(),
+            feeds: Vec::new(),
+            withdrawn: BTreeSet::new(),
+        }
     }
 }
 
@@ -166,6 +174,14 @@ fn is_same_cluster(owner: Option<&str>, setting: &OwnerSetting, inputs: Inputs) 
         && (*setting == OwnerSetting::Auto || inputs.index.names().any(has_its_pod))
 }
 
+/// Those of the name's feeds that may still have an instance in it.
+pub fn still_followed(name: &ServiceName, inputs: Inputs) -> Vec<ObjectKey> {
+    let instances: Vec<_> = inputs.ours(name).map(|(_, instance)| &**instance).collect();
+    let is_alone = !instances.is_empty() && inputs.index.services_of(name).is_empty();
+    let services = inputs.index.origin(name).into_iter().flat_map(|origin| &origin.feeds).map(|feed| &feed.service);
+    services.filter(|service| is_alone || shares_an_address(service, &instances, inputs.cluster)).cloned().collect()
+}
+
 /// A quick look, since it is taken at every name after each list.
 pub fn needs_tracing(name: &ServiceName, inputs: Inputs) -> bool {
     let services = inputs.index.services_of(name);
@@ -218,7 +234,7 @@ pub fn trace(
         };
         let spelling = by_namespace.values().flatten().next()?.name.clone();
         let namespaces = by_namespace.into_keys().filter(|namespace| !namespace.is_empty()).collect();
-        Some((name, Origin { cause, spelling, namespaces, feeds }))
+        Some((name, Origin { spelling, namespaces, feeds, ..Origin::untraced(cause) }))
     };
     names.into_iter().filter_map(origin).collect()
 }

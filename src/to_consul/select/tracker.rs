@@ -1,13 +1,13 @@
 //! Keeps the `NameIndex` current for as long as the replica runs, so that a standby's watch is a witness too.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use compact_str::CompactString;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     index::{NameIndex, Witness},
-    origin::{needs_tracing, trace},
+    origin::{needs_tracing, still_followed, trace},
 };
 use crate::{
     catalog::NodeStore,
@@ -86,6 +86,27 @@ impl Tracked<'_> {
 
     pub fn inputs<'a>(&'a self, nodes: &'a NodeStore) -> Inputs<'a> {
         Inputs { cluster: &self.cluster, index: &self.index, nodes, rules: &self.config.rules }
+    }
+
+    /// Somebody has removed these instances of `held` names, as `purge -held` does. They were only being kept, so they
+    /// are not put back, and a Service that has none left is followed no further.
+    pub fn withdraw(&mut self, removed: Vec<(ServiceName, CompactString)>, held: &[ServiceName], nodes: &NodeStore) {
+        let mut names = BTreeSet::new();
+        for (name, id) in removed {
+            self.index.note_withdrawn(&name, id);
+            names.insert(name);
+        }
+        for name in &names {
+            let followed = still_followed(name, self.inputs(nodes));
+            self.index.keep_feeds(name, &followed);
+        }
+        // A held name without pods had nothing to remove, and must not make the hold last.
+        let is_emptied = |name| still_followed(name, self.inputs(nodes)).is_empty();
+        if held.iter().all(is_emptied) {
+            for name in held {
+                self.index.keep_feeds(name, &[]);
+            }
+        }
     }
 
     /// Finds the origin of each of these names that has instances which its Services don't account for.

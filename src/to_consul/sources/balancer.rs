@@ -14,17 +14,22 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
         search.findings.hints.push(hint.into());
     }
     let (addresses, ports) = (&search.spec.balancer, search.ports.of_service(search.spec, false));
-    each(addresses, &ports, search.rules.balancer_health, search)
+    each(addresses, &ports, follows_pods(search), search)
 }
 
 pub fn external_ips<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     let ports = search.ports.of_service(search.spec, search.spec.kind == ServiceType::NodePort);
-    each(&search.spec.external_ips, &ports, search.rules.balancer_health, search)
+    each(&search.spec.external_ips, &ports, follows_pods(search), search)
 }
 
 pub fn cluster_ips<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     let ports = search.ports.of_service(search.spec, false);
     each(&search.spec.cluster_ips, &ports, true, search)
+}
+
+/// A Service with neither a selector nor slices only names an outside address, and says nothing of its health.
+fn follows_pods(search: &Search) -> bool {
+    search.rules.balancer_health && (search.spec.has_selector || search.view.slices_of(search.key).next().is_some())
 }
 
 /// Those that are checked are ready while any pod is.

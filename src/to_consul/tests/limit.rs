@@ -7,11 +7,11 @@ use tokio::time::sleep;
 
 use crate::{
     fakes::{FakeKubernetes, Fault, Harness, settle},
-    fixtures::{ingress, node, service, slice},
+    fixtures::{ingress, node, service, slice, text},
     status::Reason,
 };
 
-const GOOD: [&str; 2] = ["-to-k8s=false", "-removal-limit=30%"];
+const GOOD: [&str; 2] = ["-to-k8s=false", "-owner-id="];
 
 fn app(number: usize) -> [Value; 2] {
     let pods = [format!("10.0.{number}.1"), format!("10.0.{number}.2")];
@@ -183,10 +183,10 @@ async fn a_restored_etcd_is_held_and_leaves_a_running_replica_ready() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_limit_over_half_goes_and_is_noted() {
+async fn within_the_limit_over_half_goes_and_is_noted() {
     for (apps, is_noted) in [(5, false), (6, true)] {
         let mut sync = ten_apps().await;
-        restart_without(&mut sync, apps, &GOOD[..1]).await;
+        restart_without(&mut sync, apps, &[GOOD[0], "-removal-limit=100%"]).await;
         assert_eq!(old_instances(&sync), 20 - 2 * apps);
         assert!(sync.is_ready());
         assert_eq!(sync.has_noted_mass_removal("to_consul"), is_noted);
@@ -283,4 +283,35 @@ async fn services_that_the_claimed_cluster_lacks_are_gone_and_another_clusters_a
     sync.restart(&flags).await;
     assert_eq!(sync.exports().len(), 8);
     assert!(sync.reports(Reason::Held, "4 of 4"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_names_only_what_its_reader_can_do_and_no_service_in_public() {
+    for (flag, can_set_flags) in [("-removal-limit=", false), ("-leader-elect", true)] {
+        let mut sync = ten_apps().await;
+        sync.restart(&[GOOD[0], flag, "-deny-k8s-namespace=shop"]).await;
+        assert!(sync.reports(Reason::Held, "with-pod-flags purge -held"));
+        assert_eq!(sync.reports(Reason::Held, "raise -removal-limit"), can_set_flags);
+        let public = sync.status.readiness.missing_in_public().concat();
+        assert!(public.contains("held"));
+        assert!(!public.contains("s0"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_purged_under_a_hold_is_not_put_back_and_ends_it() {
+    for (typo, new_instances) in [("-deny-k8s-namespace=shop", 0), ("-consul-service-prefix=x-", 18)] {
+        let mut sync = ten_apps().await;
+        sync.restart(&[GOOD[0], typo]).await;
+        // A held name without pods leaves a purge nothing to remove.
+        sync.put(&slice("shop/s9.a", &[])).await;
+        for (place, instance) in sync.instances().iter().enumerate() {
+            assert!(sync.reports(Reason::Held, ""), "{typo}");
+            sync.consul.deregister("k8s-sync", text(&instance["ID"]));
+            settle().await;
+            assert_eq!(old_instances(&sync), 17 - place, "{typo}");
+        }
+        assert_eq!(sync.exports().len(), new_instances, "{typo}");
+        assert!(sync.is_ready(), "{typo}");
+    }
 }

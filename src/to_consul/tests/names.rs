@@ -101,9 +101,8 @@ async fn a_pods_tag_is_its_host_name_or_else_its_name_and_changes_no_id() {
     pods["endpoints"][0] = merged(pods["endpoints"][0].take(), json!({"hostname": "kafka-0"}));
     sync.put(&pods).await;
     assert_eq!((&sync.only_instance()["Tags"][2], &sync.only_instance()["ID"]), (&json!("kafka-0"), &id));
-    sync.put(&web(&[(POD_TAGS, "yes")])).await;
+    sync.put(&web(&[(POD_TAGS, "No")])).await;
     assert_eq!(sync.only_instance()["Tags"], json!(["k8s"]));
-    assert!(sync.reports(Reason::Invalid, POD_TAGS));
 }
 
 #[tokio::test(start_paused = true)]
@@ -118,7 +117,7 @@ async fn the_filters_bind_every_name_that_a_service_asks_for() {
         let mut sync = synced(&[], &asks).await;
         // Not even a name that can't be told keeps an instance under one that is refused.
         sync.kubernetes.put(&web(&[asks[0], asks[1], (PORT_NAMES, &format!("{}, wrong", asks[2].1))]));
-        sync.restart(&[&["-to-k8s=false"], flags].concat()).await;
+        sync.restart(&[&["-to-k8s=false", "-removal-limit=100%"], flags].concat()).await;
         assert_eq!(names(&sync), expected, "{flags:?}");
         assert!(sync.reports(Reason::Refused, "Service shop/web: it may not use the name `postgres`"));
     }

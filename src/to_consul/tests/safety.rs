@@ -158,7 +158,7 @@ async fn meta_that_names_another_namespace_costs_no_instance_while_its_own_is_fo
 #[tokio::test(start_paused = true)]
 async fn a_service_waits_only_for_the_watches_that_it_depends_on() {
     let fixed = |address| service("shop/lb", &[], json!({"spec": {"externalIPs": [address]}}));
-    let sync = Harness::with(&[], &[web(&[]), pods(), fixed("192.0.2.7")]).await;
+    let sync = Harness::with(&["-balancer-health=off"], &[web(&[]), pods(), fixed("192.0.2.7")]).await;
     sync.kubernetes.fail("/endpointslices", 500);
     sync.put(&fixed("192.0.2.7")).await;
     sync.kubernetes.put(&web(&[("port", "rpc")]));

@@ -41,10 +41,10 @@ async fn each_type_exports_its_addresses() {
         (&["-sync-clusterip-services=false"], external.clone(), &[]),
         (&["-k8s-default-sync=false"], json!({}), &[]),
         (&["-k8s-service-selector=team=a"], json!({}), &[]),
-        (&[], external.clone(), &["web 203.0.113.5:80 unchecked"]),
-        (&[], merged(node_port(), external), &["web 203.0.113.5:30080 unchecked"]),
+        (&[], external.clone(), &["web 203.0.113.5:80 passing"]),
+        (&[], merged(node_port(), external), &["web 203.0.113.5:30080 passing"]),
         (&[], json!({"spec": {"type": "ExternalName"}}), &[]),
-        (&[], balancer(), &["web lb:80 unchecked"]),
+        (&[], balancer(), &["web lb:80 passing"]),
         (&["-sync-lb-services-endpoints"], balancer(), PODS),
         (&[], node_port(), &[]),
         (&["-node-port-sync-type=externalfirst"], node_port(), on_nodes),
@@ -59,17 +59,17 @@ async fn each_type_exports_its_addresses() {
 async fn annotations_choose_names_ports_and_addresses() {
     let table: [((&str, &str), &[&str]); 10] = [
         (("sync", " False\n"), &[]),
-        (("name", " Shop "), &["Shop lb:80 unchecked"]),
-        (("port", "rpc"), &["web lb:90 unchecked"]),
-        (("port", "010"), &["web lb:10 unchecked"]),
-        (("port", "70000"), &["web lb:80 unchecked"]),
+        (("name", " Shop "), &["Shop lb:80 passing"]),
+        (("port", "rpc"), &["web lb:90 passing"]),
+        (("port", "010"), &["web lb:10 passing"]),
+        (("port", "70000"), &["web lb:80 passing"]),
         ((ADDRESS, " Pods "), PODS),
-        ((ADDRESS, "balancer"), &["web lb:80 unchecked"]),
+        ((ADDRESS, "balancer"), &["web lb:80 passing"]),
         ((ADDRESS, "cluster-ip"), &["web 10.96.0.1:80 passing"]),
         ((ADDRESS, "nodes"), &["web 192.0.2.1:30080 critical", "web 192.0.2.1:30080 passing"]),
         (
             ("catalog-sync/pods-name", "web2"),
-            &["web lb:80 unchecked", "web2 10.0.0.1:8080 passing", "web2 10.0.0.2:8080 critical"],
+            &["web lb:80 passing", "web2 10.0.0.1:8080 passing", "web2 10.0.0.2:8080 critical"],
         ),
     ];
     for (annotation, expected) in table {
@@ -228,15 +228,19 @@ async fn many_nodes_without_the_address_are_one_condition() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_balancer_is_checked_only_while_the_flag_is_on() {
+async fn a_balancer_is_checked_unless_it_only_names_an_outside_address() {
     let balancer =
         json!({"spec": {"type": "LoadBalancer"}, "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
-    let manifests = [service("shop/web", &[], balancer), slice("shop/web.a", &["!10.0.0.1", "10.0.0.2"])];
-    let mut sync = Harness::with(&[], &manifests).await;
-    assert_eq!(sync.restart(&["-balancer-health"]).await.len(), 1);
+    let with_selector = merged(balancer.clone(), json!({"spec": {"selector": {"app": "web"}}}));
+    let manifests = [service("shop/web", &[], with_selector), slice("shop/web.a", &["!10.0.0.1", "10.0.0.2"])];
+    let mut sync = Harness::with(&["-balancer-health=false"], &manifests).await;
+    assert_eq!(sync.exports(), ["web 192.0.2.1:80 unchecked"]);
+    assert_eq!(sync.restart(&[]).await.len(), 1);
     assert_eq!(sync.exports(), ["web 192.0.2.1:80 passing"]);
     sync.delete(&manifests[1]).await;
     assert_eq!(sync.exports(), ["web 192.0.2.1:80 critical"]);
-    assert_eq!(sync.restart(&[]).await.len(), 1);
+    sync.put(&service("shop/web", &[], balancer)).await;
     assert_eq!(sync.exports(), ["web 192.0.2.1:80 unchecked"]);
+    sync.put(&slice("shop/web.a", &["!10.0.0.1"])).await;
+    assert_eq!(sync.exports(), ["web 192.0.2.1:80 critical"]);
 }

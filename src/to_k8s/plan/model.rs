@@ -38,6 +38,8 @@ pub struct Inputs<'a> {
     /// The imports that another prefix would give another name, by the name of their Consul service.
     pub renamed: &'a HashMap<CompactString, ObjectKey>,
     pub hold: Hold,
+    /// Somebody has deleted one of its slices during the hold, as `purge -held` does. So it gets no new one.
+    pub is_withdrawn: bool,
 }
 
 /// What the API server's refusals have shown.

@@ -12,7 +12,8 @@ use crate::{
     catalog::{HealthStore, Listed},
     consul::ListedName,
     object_key::ObjectKey,
-    reconcile::{ExportedNames, Hold},
+    reconcile::{ExportedNames, Fate, Hold},
+    status::Action,
     to_k8s::{
         config::Rules,
         deletion::DeletionChecks,
@@ -30,12 +31,22 @@ pub struct Planner<'a> {
     pub refusals: Refusals,
     /// See `Inputs::renamed`.
     renamed: HashMap<CompactString, ObjectKey>,
+    /// For each Service that is held, the slices that it has and that its last plan leaves it.
+    held_slices: HashMap<ObjectKey, BTreeSet<CompactString>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(rules: &'a Rules, informer: &'a ImportInformer, exports: Option<&'a dyn ExportedNames>) -> Self {
         let (deletion_checks, refusals) = (DeletionChecks::default(), Refusals::default());
-        let mut planner = Self { rules, informer, exports, deletion_checks, refusals, renamed: HashMap::new() };
+        let mut planner = Self {
+            rules,
+            informer,
+            exports,
+            deletion_checks,
+            refusals,
+            renamed: HashMap::new(),
+            held_slices: HashMap::new(),
+        };
         planner.find_renamed();
         planner
     }
@@ -82,7 +93,13 @@ impl<'a> Planner<'a> {
         }
         let (Stores { services, slices, .. }, Self { exports, deletion_checks, refusals, renamed, .. }) =
             (&*stores, &*self);
-        plan(Inputs {
+        let mut stored: BTreeSet<_> = match hold {
+            Hold::On => slices.of_service(service).map(|(key, _)| key.name.clone()).collect(),
+            Hold::Off => BTreeSet::new(),
+        };
+        let is_withdrawn =
+            hold == Hold::On && self.held_slices.get(service).is_some_and(|held| !held.is_subset(&stored));
+        let plan = plan(Inputs {
             service,
             services,
             slices,
@@ -94,7 +111,20 @@ impl<'a> Planner<'a> {
             exports: *exports,
             renamed,
             hold,
-        })
+            is_withdrawn,
+        });
+        match hold {
+            Hold::On if is_withdrawn => {}
+            Hold::On => {
+                stored.retain(|name| {
+                    !plan.steps.iter().any(|step| step.action() == Action::Remove && step.slice() == Some(name))
+                });
+                self.held_slices.insert(service.clone(), stored);
+            }
+            Hold::Off if matches!(plan.fate, Fate::Stays | Fate::Absent) => drop(self.held_slices.remove(service)),
+            Hold::Off => {}
+        }
+        plan
     }
 
     /// An answer is good for one plan only, and only until Consul changes the name: rights and names come back.

@@ -125,7 +125,7 @@ pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut
         match stored {
             Some(slice) if slice.content.as_ref() == Some(&content) => {}
             Some(slice) => plan.steps.push(Step::UpdateSlice(slice.clone().into(), content)),
-            None if is_terminating => {}
+            None if is_terminating || inputs.is_withdrawn => {}
             None => plan.steps.extend(free_names.next().map(|name| Step::CreateSlice(name, content))),
         }
     }

@@ -12,10 +12,9 @@ use crate::{
     status::Reason,
 };
 
-const LIMIT: &str = "-removal-limit=30%";
-const PLAIN: &[&str] = &[OFF, LIMIT, "-token=t"];
-const ENDPOINTS: &[&str] = &[OFF, LIMIT, "-token=t", "-import-endpoints"];
-const DECLARED: &[&str] = &[OFF, LIMIT, "-token=t", "-import-into-namespace=team", "-import-tag=none"];
+const PLAIN: &[&str] = &[OFF, "-token=t"];
+const ENDPOINTS: &[&str] = &[OFF, "-token=t", "-import-endpoints"];
+const DECLARED: &[&str] = &[OFF, "-token=t", "-import-into-namespace=team", "-import-tag=none"];
 
 fn instance(number: usize) -> String {
     format!("s{number} 10.0.0.{} 80 vm", number + 1)
@@ -133,8 +132,8 @@ async fn imports_that_stay_because_they_are_hidden_hold_back_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_limit_over_half_goes_and_is_noted() {
-    let sync = ten_imports(&[OFF]).await;
+async fn within_the_limit_over_half_goes_and_is_noted() {
+    let sync = ten_imports(&[OFF, "-removal-limit=100%"]).await;
     deregister(&sync, 0..6);
     settle().await;
     assert_eq!(usable(&sync), 4);
@@ -169,4 +168,19 @@ async fn declarations_that_we_do_not_serve_dilute_no_percentage() {
     }
     sync.restart(&[DECLARED, &["-import-deny=s*"]].concat()).await;
     assert!(sync.reports(Reason::Held, "10 of 10"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slices_that_are_purged_under_a_hold_are_not_put_back() {
+    let mut sync = ten_imports(DECLARED).await;
+    register(&sync, 10, "s0 10.0.1.1 81");
+    sync.restart(&[DECLARED, &["-import-deny=s*"]].concat()).await;
+    let slices = sync.kubernetes.list("endpointslices");
+    assert_eq!(slices.len(), 11);
+    for (place, slice) in slices.iter().enumerate() {
+        sync.kubernetes.delete(slice);
+        settle().await;
+        assert_eq!(sync.kubernetes.list("endpointslices").len(), 10 - place);
+    }
+    assert!(sync.is_ready());
 }

@@ -58,6 +58,7 @@ fn plan(service: &str, service_owner: Option<&ServiceOwner>, list: &ServiceList,
         exports: None,
         renamed: &HashMap::new(),
         hold: Hold::Off,
+        is_withdrawn: false,
     })
 }
 

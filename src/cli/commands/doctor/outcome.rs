@@ -50,7 +50,8 @@ impl Removals {
         self.names += allowed.lost.len();
         if allowed.exceeds(RemovalLimit::HALF) {
             let cause = format!("a sync would remove {}. {}", allowed.summary(), allowed.likely_cause());
-            self.massive.push(Diagnosis::new(cause).with_fix("check that with plan; -removal-limit=30% would hold it"));
+            self.massive
+                .push(Diagnosis::new(cause).with_fix("check that with plan; a lower -removal-limit would hold it"));
         }
     }
 }
@@ -88,22 +89,22 @@ impl<'a> Outcome<'a> {
             Ok(previews) => previews,
             Err(failure) => return failure,
         };
-        let (limit, mut removals) = (self.context.settings.removal_limit, Removals::default());
+        let (guard, mut removals) = (self.context.settings.removal_guard, Removals::default());
         if let Some(exports) = exports {
             removals.add(&exports.survey.borrow());
         }
         if let Some(imports) = imports {
-            match imports.dry_run().survey(limit).await {
+            match imports.dry_run().survey(guard).await {
                 Ok(survey) => removals.add(&survey),
                 Err(error) => return failed(&error),
             }
         }
         let Removals { held, massive, names } = removals;
-        let limit = limit.map_or("there is no -removal-limit".into(), |limit| format!("the limit is {limit}"));
         match (held.is_empty(), massive.is_empty()) {
             (true, true) => Finding::ok(format!(
-                "a sync would remove {} that a limit counts; {limit}",
-                display::count(names, "name")
+                "a sync would remove {} that the limit counts; the limit is {}",
+                display::count(names, "name"),
+                guard.limit
             )),
             (true, false) => joined(&massive).into_warning(),
             (false, _) => joined(&[held, massive].concat()),

@@ -146,7 +146,7 @@ impl Ownership<'_> {
 }
 
 /// Sends the writes in as few transactions as the servers allow.
-async fn write(context: &Context, mut writes: &[(Op, Change)], removed: &mut Vec<Change>) -> Result<(), Failure> {
+pub async fn write(context: &Context, mut writes: &[(Op, Change)], removed: &mut Vec<Change>) -> Result<(), Failure> {
     while !writes.is_empty() {
         let mut filler = TxnFiller::new(context.consul.txn_limits());
         let fits = |(op, _): &&(Op, Change)| filler.add([&op.write]);

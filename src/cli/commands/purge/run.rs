@@ -4,11 +4,10 @@ use std::{io, io::Write, process::ExitCode};
 
 use futures::{StreamExt, stream};
 use http::StatusCode;
-use kube::Client;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{exports::Ownership, miss::describe_miss, stop};
+use super::{exports::Ownership, held::Held, miss::describe_miss, stop};
 use crate::{
     backoff::Retry,
     cli::{
@@ -26,37 +25,57 @@ const CONCURRENT_DELETES: usize = 16;
 
 pub struct Purge {
     pub yes: bool,
+    pub held: bool,
     pub filter: Option<String>,
     pub stop_deployment: Option<String>,
 }
 
-/// What is to go, on each side that takes part.
+/// What is to go.
+enum Target<'a> {
+    /// All that is ours, on each side that takes part.
+    Ours {
+        exports: Option<Ownership<'a>>,
+        imports: Option<&'a to_k8s::Rules>,
+    },
+    Held(Box<Held<'a>>),
+}
+
 struct Scope<'a> {
     context: &'a Context,
-    exports: Option<Ownership<'a>>,
-    imports: Option<(Client, &'a to_k8s::Rules)>,
+    target: Target<'a>,
 }
 
 /// consul-k8s's jobs have no rights in Kubernetes and nobody to ask, and may not know the tag.
 pub async fn purge_node(context: &Context, filter: Option<&str>) -> Result<ExitCode, Failure> {
     let owner = context.settings.exports.as_ref().and_then(|exports| exports.owner.named());
     let ownership = Ownership { tag: context.settings.given_tag.as_deref(), by_source: true, filter, owner };
-    Scope { context, exports: Some(ownership), imports: None }.remove_all(true).await
+    Scope { context, target: Target::Ours { exports: Some(ownership), imports: None } }.remove_all(true).await
+}
+
+async fn all_of_ours<'a>(context: &'a Context, filter: Option<&'a str>) -> Result<Target<'a>, Failure> {
+    let mut exports = None;
+    if let Some(config) = &context.settings.exports {
+        let owner = context.owner(config).await?.id;
+        exports = Some(Ownership { tag: Some(&config.rules.tag), by_source: false, filter, owner });
+    }
+    let imports = context.settings.imports.as_ref().filter(|_| filter.is_none()).map(|config| &config.rules);
+    if imports.is_some() {
+        // An unusable kubeconfig is reported before anything is removed.
+        context.kubernetes().await?;
+    }
+    Ok(Target::Ours { exports, imports })
 }
 
 pub async fn purge(context: &Context, options: Purge) -> Result<ExitCode, Failure> {
-    let (settings, filter) = (&context.settings, options.filter.as_deref());
-    let mut scope = Scope { context, exports: None, imports: None };
-    if let Some(config) = &settings.exports {
-        let owner = context.owner(config).await?.id;
-        scope.exports = Some(Ownership { tag: Some(&config.rules.tag), by_source: false, filter, owner });
-    }
-    if let Some(config) = settings.imports.as_ref().filter(|_| filter.is_none()) {
-        scope.imports = Some((context.kubernetes().await?, &config.rules));
-    }
+    let target = if options.held {
+        Target::Held(context.persist(async || Box::pin(Held::find(context)).await).await?.into())
+    } else {
+        all_of_ours(context, options.filter.as_deref()).await?
+    };
+    let scope = Scope { context, target };
     if !options.yes {
         let removals = context.persist(async || scope.preview().await).await?;
-        if !removals.is_empty() && !confirm(&removals).await {
+        if !removals.is_empty() && !confirm(&removals, &scope.target).await {
             return Err(Failure::Runtime(
                 Diagnosis::new("nothing was removed").with_fix("answer yes, or pass -yes"),
                 Retry::Useless,
@@ -72,12 +91,13 @@ pub async fn purge(context: &Context, options: Purge) -> Result<ExitCode, Failur
 }
 
 /// Asks on standard error, so that standard output holds the result alone.
-async fn confirm(removals: &[Change]) -> bool {
+async fn confirm(removals: &[Change], target: &Target<'_>) -> bool {
     progress("");
-    let question = format!(
-        "Make these {}? Stop the sync first, or it puts everything back. Type yes: ",
-        display::count(removals.len(), "change")
-    );
+    let warning = match target {
+        Target::Ours { .. } => "Stop the sync first, or it puts everything back",
+        Target::Held(_) => "A replica that leads with the old flags would put it all back",
+    };
+    let question = format!("Make these {}? {warning}. Type yes: ", display::count(removals.len(), "change"));
     write!(anstream::stderr(), "{}\n{question}", terminal::diff(removals).join("\n")).ok();
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
     matches!(answer, Ok(Some(Ok(line))) if ["yes", "y"].contains(&input::trim(&line).to_lowercase().as_str()))
@@ -85,9 +105,10 @@ async fn confirm(removals: &[Change]) -> bool {
 
 impl Scope<'_> {
     async fn preview(&self) -> Result<Vec<Change>, Failure> {
-        let mut removals = match &self.exports {
-            Some(ownership) => ownership.preview(self.context).await?,
-            None => Vec::new(),
+        let mut removals = match &self.target {
+            Target::Ours { exports: Some(ownership), .. } => ownership.preview(self.context).await?,
+            Target::Ours { exports: None, .. } => Vec::new(),
+            Target::Held(held) => held.export_removals().await?.into_iter().map(|(_, change)| change).collect(),
         };
         for (service, steps) in self.import_removals().await? {
             removals.extend(steps.iter().map(|step| step.change(&service)));
@@ -96,7 +117,11 @@ impl Scope<'_> {
     }
 
     async fn import_removals(&self) -> Result<Vec<(ObjectKey, Vec<to_k8s::Step>)>, Failure> {
-        let Some((_, rules)) = &self.imports else { return Ok(Vec::new()) };
+        let rules = match &self.target {
+            Target::Ours { imports: Some(rules), .. } => rules,
+            Target::Ours { imports: None, .. } => return Ok(Vec::new()),
+            Target::Held(held) => return Box::pin(held.import_removals()).await,
+        };
         let informer = self.context.imports(rules).await?;
         let stores = informer.stores.lock();
         let removals = |service: ObjectKey| {
@@ -107,10 +132,13 @@ impl Scope<'_> {
     }
 
     async fn remove_imports(&self, removed: &mut Vec<Change>) -> Result<(), Failure> {
-        let Some((client, _)) = &self.imports else { return Ok(()) };
-        let writer = to_k8s::Writer(client.clone());
+        let removals = self.import_removals().await?;
+        if removals.is_empty() {
+            return Ok(());
+        }
+        let writer = to_k8s::Writer(self.context.kubernetes().await?);
         let delete = async |(service, steps)| (writer.apply(&service, steps).await, service);
-        let mut deletions = stream::iter(self.import_removals().await?).map(delete).buffered(CONCURRENT_DELETES);
+        let mut deletions = stream::iter(removals).map(delete).buffered(CONCURRENT_DELETES);
         let mut failure = Ok(());
         while let Some((outcomes, service)) = deletions.next().await {
             for (step, outcome) in outcomes {
@@ -131,8 +159,12 @@ impl Scope<'_> {
         let outcome = self
             .context
             .persist(async || {
-                if let Some(ownership) = &self.exports {
-                    ownership.remove(self.context, &mut changes).await?;
+                match &self.target {
+                    Target::Ours { exports: Some(ownership), .. } => {
+                        ownership.remove(self.context, &mut changes).await?;
+                    }
+                    Target::Ours { exports: None, .. } => {}
+                    Target::Held(held) => held.remove_exports(&mut changes).await?,
                 }
                 self.remove_imports(&mut changes).await
             })
@@ -140,10 +172,13 @@ impl Scope<'_> {
         if outcome.is_ok() || !changes.is_empty() {
             let removed = changes.iter().filter(|change| change.action == Action::Remove).count();
             let is_hit = |change: &Change| change.side == Side::Consul && change.action == Action::Remove;
-            let mut note = None;
-            if self.exports.is_some() && !changes.iter().any(is_hit) {
-                note = timeout(self.context.timeout, describe_miss(self.context)).await.ok().and_then(Result::ok);
-            }
+            let note = match self.target {
+                Target::Ours { exports: Some(_), .. } if !changes.iter().any(is_hit) => {
+                    timeout(self.context.timeout, describe_miss(self.context)).await.ok().and_then(Result::ok)
+                }
+                Target::Held(_) if changes.is_empty() => Some("Nothing is held under these flags.".into()),
+                Target::Ours { .. } | Target::Held(_) => None,
+            };
             let lines = || {
                 terminal::diff(if list_them || outcome.is_err() { &changes } else { &[] })
                     .into_iter()
