@@ -16,7 +16,7 @@ use crate::{
     consul::decode_in_pieces,
     failover::{Installation, PREFIX},
     fixtures,
-    kubernetes::{is_dns_name, marks::SYNC, parse_selector},
+    kubernetes::{is_dns_name, parse_selector},
     object_key::ObjectKey,
     reconcile::RemovalLimit,
     servers::{
@@ -71,8 +71,8 @@ pub fn selector(input: &str) {
 
 /// One value on each line, for each annotation in turn, and then meta pairs. Consul must accept whatever results.
 pub fn annotation_values(input: &str) {
-    use crate::to_consul::annotations::{
-        ADDRESS, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, TAGS, WEIGHT,
+    use crate::kubernetes::annotation_keys::{
+        ADDRESS, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, SYNC, TAGS, WEIGHT,
     };
     thread_local!(static CONFIG: crate::to_consul::Config = fixtures::settings(&[]).exports.unwrap());
     let mut lines = input.lines();

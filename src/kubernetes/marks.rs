@@ -1,10 +1,8 @@
-//! The labels and annotations that both directions have to know, so that no import is exported again.
+//! The labels that both directions have to know, so that no import is exported again.
 
+use super::annotation_keys::IMPORT;
 use crate::status::Diagnosis;
 
-pub const SYNC: &str = "consul.hashicorp.com/service-sync";
-/// The annotation that makes a Service a declared import.
-pub const IMPORT: &str = "catalog-sync/import";
 /// The label that ties a slice to its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// The label of the slices that we write.

@@ -1,5 +1,6 @@
 //! Kubernetes: the client, watches that end in stores of small domain types, Events, and the Lease.
 
+pub mod annotation_keys;
 pub mod client;
 mod cluster;
 mod election;

@@ -33,5 +33,5 @@ pub use survey::survey;
 #[cfg(any(test, fuzzing))]
 pub use {
     plan::Inputs,
-    select::{NameIndex, Witness, annotations},
+    select::{NameIndex, Witness},
 };

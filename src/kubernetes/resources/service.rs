@@ -5,9 +5,7 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrS
 use kube::core::{Selector, SelectorExt};
 
 use super::decoded::{Decoded, all_compact, compact};
-use crate::{kubernetes::informer::Stored, object_key::ObjectKey, status::Subject};
-
-const ANNOTATION_PREFIXES: [&str; 2] = ["consul.hashicorp.com/service-", "catalog-sync/"];
+use crate::{kubernetes::{annotation_keys::Key, informer::Stored}, object_key::ObjectKey, status::Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ServiceType {
@@ -27,11 +25,11 @@ pub struct ServicePort {
 }
 
 /// Where a Service's port leads on each pod.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum TargetPort {
     Number(i32),
     /// Only the slices tell its number, and a pod may lack it.
-    Named,
+    Named(CompactString),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +46,8 @@ pub struct Spec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub uid: CompactString,
+    /// In seconds since 1970.
+    pub created: i64,
     /// Whether `-k8s-service-selector` matches it.
     pub selected: bool,
     /// Sorted by key. A map would take 600 bytes even for the one that each import has.
@@ -63,9 +63,10 @@ impl Service {
             }
             Err(failure) => (failure.0, Err(failure.1)),
         };
-        let ours = |(key, _): &(String, String)| ANNOTATION_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+        let ours = |(key, _): &(String, String)| Key::of(key) != Key::Unrelated;
         Self {
             uid: compact(meta.uid).unwrap_or_default(),
+            created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
             selected: selector.matches(&meta.labels.unwrap_or_default()),
             annotations: meta.annotations.into_iter().flatten().filter(ours).collect(),
             spec,
@@ -96,7 +97,7 @@ fn spec(spec: core::ServiceSpec, status: core::ServiceStatus) -> Result<Spec, St
         node_port: port.node_port.filter(|number| *number > 0),
         is_tcp: port.protocol.is_none_or(|protocol| protocol == "TCP"),
         target: match port.target_port {
-            Some(IntOrString::String(_)) => TargetPort::Named,
+            Some(IntOrString::String(name)) => TargetPort::Named(name.into()),
             Some(IntOrString::Int(number)) => TargetPort::Number(number),
             None => TargetPort::Number(port.port),
         },

@@ -4,20 +4,17 @@ use std::mem;
 
 use compact_str::CompactString;
 
-pub use crate::kubernetes::marks::SYNC;
-use crate::{consul::Weights, display, input, status::Diagnosis};
-
-pub const NAME: &str = "consul.hashicorp.com/service-name";
-pub const PORT: &str = "consul.hashicorp.com/service-port";
-pub const TAGS: &str = "consul.hashicorp.com/service-tags";
-pub const META_PREFIX: &str = "consul.hashicorp.com/service-meta-";
-pub const WEIGHT: &str = "consul.hashicorp.com/service-weight";
-pub const ADDRESS: &str = "catalog-sync/address";
-pub const PODS_NAME: &str = "catalog-sync/pods-name";
-pub const PORT_NAMES: &str = "catalog-sync/port-names";
-pub const ROUTE_PORT: &str = "catalog-sync/route-port";
-pub const GIVE_WAY: &str = "catalog-sync/give-way";
-pub const POD_TAGS: &str = "catalog-sync/pod-tags";
+use crate::{
+    consul::Weights,
+    display, input,
+    kubernetes::{
+        ServicePort, TargetPort,
+        annotation_keys::{
+            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SYNC, TAGS, WEIGHT, is_same, near_miss, unknown_key,
+        },
+    },
+    status::Diagnosis,
+};
 
 pub const MAX_NAME_BYTES: usize = 255;
 /// Consul repeats the tags in each instance and each check, and a node is read as a whole.
@@ -36,8 +33,19 @@ pub enum AddressChoice {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PortChoice<'a> {
     First,
+    /// As the Service spells it.
     Named(&'a str),
     Number(u16),
+}
+
+/// What shapes each instance of a Service.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub port: PortChoice<'a>,
+    pub route_port: Option<u16>,
+    pub weights: Weights,
+    pub has_pod_tags: bool,
+    pub always_gives_way: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,9 +55,13 @@ fn wrong(key: &str, value: &str, fix: &str) -> Diagnosis {
     Diagnosis::new(format!("the annotation {key} is `{}`", display::excerpt(value, 60))).with_fix(fix)
 }
 
+fn positive(value: &str) -> Option<u16> {
+    value.parse().ok().filter(|number| *number > 0)
+}
+
 impl<'a> Annotations<'a> {
     pub fn get(self, key: &str) -> Option<&'a str> {
-        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| input::trim(value))
+        self.0.iter().find(|(name, _)| is_same(name, key)).map(|(_, value)| input::trim(value))
     }
 
     fn parsed<T>(self, key: &str, fix: &str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<Option<T>, Diagnosis> {
@@ -57,17 +69,25 @@ impl<'a> Annotations<'a> {
     }
 
     pub fn sync(self) -> Result<Option<bool>, Diagnosis> {
-        self.parsed(SYNC, "write true or false. Until then, -k8s-default-sync decides", input::boolean)
+        self.parsed(SYNC, "write true or false", input::boolean)
     }
 
-    pub fn pod_tags(self) -> Result<bool, Diagnosis> {
-        Ok(self.parsed(POD_TAGS, "write true or false. Until then, it is false", input::boolean)?.unwrap_or_default())
+    /// No default stands in for a wrong value or an unknown key, since it might send traffic where nobody meant it to go.
+    pub fn options(self, ports: &'a [ServicePort]) -> Result<Options<'a>, Diagnosis> {
+        self.sync()?;
+        self.0.iter().find_map(|(key, _)| unknown_key(key)).map_or(Ok(()), Err)?;
+        let always = |value: &str| value.eq_ignore_ascii_case("always").then_some(());
+        Ok(Options {
+            port: self.port(ports)?,
+            route_port: self.parsed(ROUTE_PORT, "give a number from 1 to 65535, or remove it", positive)?,
+            weights: self.weights()?,
+            has_pod_tags: self.parsed(POD_TAGS, "write true or false", input::boolean)?.unwrap_or_default(),
+            always_gives_way: self.parsed(GIVE_WAY, "write always, or remove it", always)?.is_some(),
+        })
     }
 
-    pub fn always_gives_way(self) -> Result<bool, Diagnosis> {
-        let always = self
-            .parsed(GIVE_WAY, "write always, or remove it", |value| value.eq_ignore_ascii_case("always").then_some(()));
-        Ok(always?.is_some())
+    pub fn near_misses(self) -> impl Iterator<Item = Diagnosis> {
+        self.0.iter().filter_map(|(key, _)| near_miss(key))
     }
 
     /// For `NAME` and `PODS_NAME`.
@@ -87,39 +107,41 @@ impl<'a> Annotations<'a> {
         })
     }
 
-    pub fn port(self) -> Result<PortChoice<'a>, Diagnosis> {
-        let choice =
-            self.parsed(PORT, "give a port's name, or a number from 1 to 65535. The first port is used", |value| {
-                match value.parse::<i128>() {
-                    Ok(number) => u16::try_from(number).ok().filter(|number| *number > 0).map(PortChoice::Number),
-                    Err(_) if value.is_empty() => Some(PortChoice::First),
-                    Err(_) => Some(PortChoice::Named(value)),
-                }
-            });
-        Ok(choice?.unwrap_or(PortChoice::First))
-    }
-
-    pub fn route_port(self) -> Result<Option<u16>, Diagnosis> {
-        self.parsed(ROUTE_PORT, "give a number from 1 to 65535, or remove it", |value| {
-            value.parse().ok().filter(|number| *number > 0)
+    fn port(self, ports: &'a [ServicePort]) -> Result<PortChoice<'a>, Diagnosis> {
+        // As in consul-k8s, it counts only on a Service with ports.
+        let Some(value) = self.get(PORT).filter(|value| !value.is_empty() && !ports.is_empty()) else {
+            return Ok(PortChoice::First);
+        };
+        if let Some(number) = positive(value) {
+            return Ok(PortChoice::Number(number));
+        }
+        let targets_it =
+            |port: &&ServicePort| matches!(&port.target, TargetPort::Named(name) if name.eq_ignore_ascii_case(value));
+        // What starts like a number was meant as one, and need not be for the only port.
+        let only = ports.first().filter(|_| ports.len() == 1 && value.starts_with(char::is_alphabetic));
+        let named = ports.iter().find(|port| port.name.eq_ignore_ascii_case(value));
+        let port = named.or_else(|| ports.iter().find(targets_it)).or(only);
+        port.map(|port| PortChoice::Named(&port.name)).ok_or_else(|| {
+            let names: Vec<_> = ports.iter().map(|port| port.name.as_str()).filter(|name| !name.is_empty()).collect();
+            let names = if names.is_empty() { String::new() } else { format!(" ({})", display::excerpt(&names.join(", "), 200)) };
+            wrong(PORT, value, &format!("give the name of one of its ports{names}, or a number from 1 to 65535"))
         })
     }
 
-    pub fn weights(self) -> Result<Weights, Diagnosis> {
-        let weights = self.parsed(WEIGHT, "give a number from 1 to 65535. The weight is 1 until then", |value| {
-            let passing = value.parse::<u16>().ok().filter(|weight| *weight > 0);
-            passing
+    fn weights(self) -> Result<Weights, Diagnosis> {
+        let weights = self.parsed(WEIGHT, "give a number from 1 to 65535", |value| {
+            positive(value)
                 .map(|passing| Weights { passing: passing.into(), warning: 0 })
                 .or(value.is_empty().then(Weights::default))
         });
         Ok(weights?.unwrap_or_default())
     }
 
-    /// Split at commas, except `\,`. Those past the limit are left out, which the second part then says.
+    /// Split at line ends, and at commas except `\,`. Those past the limit are left out, which the second part then says.
     pub fn tags(self) -> (Vec<CompactString>, Option<Diagnosis>) {
         let list = self.get(TAGS).unwrap_or_default();
         let (mut previous, mut end) = (' ', 0);
-        let parts = list.split(|c| mem::replace(&mut previous, c) != '\\' && c == ',');
+        let parts = list.split(|c| mem::replace(&mut previous, c) != '\\' && c == ',' || c == '\n');
         let fitting = parts.take_while(|tag| {
             end += tag.len() + 1;
             end <= MAX_TAGS_BYTES + 1

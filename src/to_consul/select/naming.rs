@@ -5,13 +5,12 @@ use std::mem;
 use compact_str::{CompactString, format_compact};
 
 use super::{
-    annotations,
     annotations::{AddressChoice, Annotations},
     port_names::port_names,
 };
 use crate::{
     consul::ServiceName,
-    kubernetes::{Service, ServiceType, Spec, marks},
+    kubernetes::{Service, ServiceType, Spec, annotation_keys as keys, marks},
     object_key::ObjectKey,
     status::{Condition, Diagnosis, Reason, Subject},
     to_consul::config::{NodeAddressType, Rules},
@@ -89,28 +88,28 @@ fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &
     let mut conditions = Vec::new();
     let mut report = |reason, diagnosis| conditions.push(Condition::new(service.subject(key), reason, diagnosis));
     let annotations = Annotations(&service.annotations);
-    let sync = annotations.sync().unwrap_or_else(|why| {
-        report(Reason::Invalid, why);
-        None
-    });
-    let declares_import = annotations.get(marks::IMPORT).is_some();
-    naming.left_out = match sync {
+    annotations.near_misses().for_each(|why| report(Reason::Invalid, why));
+    let declares_import = annotations.get(keys::IMPORT).is_some();
+    naming.left_out = match annotations.sync() {
         // With a selector the annotation is a mistake, which must not take the Service's pods out of Consul.
         _ if declares_import && !service.spec.as_ref().is_ok_and(|spec| spec.has_selector) => {
-            Some(format!("its annotation {} makes it an import; remove that", marks::IMPORT))
+            Some(format!("its annotation {} makes it an import; remove that", keys::IMPORT))
         }
         _ if is_filtered && !service.selected => {
             Some("its labels don't match -k8s-service-selector; change either".into())
         }
-        Some(false) => Some(format!("its annotation {} is false; remove it, or set it to true", annotations::SYNC)),
-        None if is_filtered && !rules.sync_by_default => {
-            Some(format!("-k8s-default-sync is false; annotate it with {}=true", annotations::SYNC))
+        Ok(Some(false)) => Some(format!("its annotation {} is false; remove it, or set it to true", keys::SYNC)),
+        Ok(None) if is_filtered && !rules.sync_by_default => {
+            Some(format!("-k8s-default-sync is false; annotate it with {}=true", keys::SYNC))
         }
         _ => None,
     };
     if naming.left_out.is_none() {
         let mut unknown =
-            |why: Diagnosis| report(Reason::Unknown, why.meanwhile("What is already exported stays as it is"));
+            |why: Diagnosis| report(Reason::Unknown, why.meanwhile("What is exported stays, and nothing new is"));
+        if let Ok(Err(why)) = service.spec.as_ref().map(|spec| annotations.options(&spec.ports)) {
+            unknown(why);
+        }
         let has_own_name = add_exports(&mut naming, default, filters, (key, service), rules, &mut unknown);
         if naming.left_out.is_none() {
             add_port_exports(&mut naming, service, has_own_name, &mut unknown);
@@ -123,6 +122,9 @@ fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &
             }
             refusal.map(|why| report(Reason::Refused, why)).is_none()
         });
+    } else if !declares_import {
+        // It may be the very key that was meant to have the Service exported, or to declare an import.
+        service.annotations.iter().filter_map(|(key, _)| keys::unknown_key(key)).for_each(|why| report(Reason::Invalid, why));
     }
     if declares_import && rules.import_namespaces.as_ref().is_some_and(|allowed| !allowed.admits(&key.namespace)) {
         let subject = Subject::Declared(key.clone(), service.uid.clone());
@@ -150,7 +152,7 @@ fn add_exports(
     let spec = service.spec.as_ref().map_err(Diagnosis::new);
 
     let choice = spec.clone().map_or_else(SourceChoice::Invalid, |spec| source(spec, annotations, filters, rules));
-    match (choice, annotations.name(annotations::NAME).map(|name| name.map_or(default, Into::into))) {
+    match (choice, annotations.name(keys::NAME).map(|name| name.map_or(default, Into::into))) {
         (SourceChoice::LeftOut(rule), _) => naming.left_out = Some(rule.into()),
         (_, Err(why)) => {
             naming.name_unknown = true;
@@ -164,14 +166,14 @@ fn add_exports(
     }
     let has_own_name = !naming.exports.is_empty();
 
-    let second = annotations.name(annotations::PODS_NAME).and_then(|name| {
+    let second = annotations.name(keys::PODS_NAME).and_then(|name| {
         let Some(name) = name else { return Ok(None) };
         let second = export(name.into(), spec.is_ok().then_some(Source::Pods));
         if spec.is_ok_and(|spec| spec.kind == ServiceType::ExternalName) {
-            let fix = format!("remove the annotation {}", annotations::PODS_NAME);
+            let fix = format!("remove the annotation {}", keys::PODS_NAME);
             Err(Diagnosis::new("an ExternalName Service has no pods").with_fix(fix))
         } else if naming.exports.iter().any(|first| first.name == second.name) {
-            let cause = format!("the annotation {} repeats the Service's own name", annotations::PODS_NAME);
+            let cause = format!("the annotation {} repeats the Service's own name", keys::PODS_NAME);
             Err(Diagnosis::new(cause).with_fix("give a second one"))
         } else {
             Ok(Some(second))
@@ -189,7 +191,7 @@ fn add_exports(
 
 /// Names for ports take their addresses from the export under the Service's own name.
 fn add_port_exports(naming: &mut Naming, service: &Service, has_own_name: bool, unknown: &mut dyn FnMut(Diagnosis)) {
-    let Some(list) = Annotations(&service.annotations).get(annotations::PORT_NAMES).filter(|_| has_own_name) else {
+    let Some(list) = Annotations(&service.annotations).get(keys::PORT_NAMES).filter(|_| has_own_name) else {
         return;
     };
     let (Ok(spec), Some(own)) = (&service.spec, naming.exports.first().cloned()) else {
@@ -200,7 +202,7 @@ fn add_port_exports(naming: &mut Naming, service: &Service, has_own_name: bool, 
         let export = port_name.and_then(|(spelling, place)| {
             let name = ServiceName::new(&own.name.namespace, &spelling);
             if naming.exports.iter().any(|earlier| earlier.name == name) {
-                let cause = format!("the annotation {} repeats the name `{}`", annotations::PORT_NAMES, name.name);
+                let cause = format!("the annotation {} repeats the name `{}`", keys::PORT_NAMES, name.name);
                 return Err(Diagnosis::new(cause).with_fix("give each port a name of its own"));
             }
             Ok(Export { spelling, name, source: own.source, port: Some(place) })
@@ -254,7 +256,7 @@ fn source(spec: &Spec, annotations: Annotations, filters: Filters, rules: &Rules
         Use(source)
     } else {
         Invalid(
-            Diagnosis::new(format!("the annotation {} doesn't fit: {need}", annotations::ADDRESS))
+            Diagnosis::new(format!("the annotation {} doesn't fit: {need}", keys::ADDRESS))
                 .with_fix("change either"),
         )
     }

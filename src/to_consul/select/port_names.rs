@@ -2,8 +2,8 @@
 
 use compact_str::{CompactString, format_compact};
 
-use super::annotations::{MAX_NAME_BYTES, PORT_NAMES};
-use crate::{display, input, kubernetes::ServicePort, status::Diagnosis};
+use super::annotations::MAX_NAME_BYTES;
+use crate::{display, input, kubernetes::{ServicePort, annotation_keys::PORT_NAMES}, status::Diagnosis};
 
 const MAX_ENTRIES: usize = 64;
 

@@ -52,7 +52,8 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Option<Vec<Target<'a>>> {
 }
 
 fn with_health<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
-    let chosen = annotated_port(search);
+    // It is for the Service's own name, since each name for a port may have another listener.
+    let chosen = search.route_port.filter(|_| search.only_port.is_none()).map(i64::from);
     let pods = pods::targets(search);
     let Some(ready) = search.findings.any_ready(&pods) else { return Vec::new() };
     let target = |Front { address, port, route }| Target {
@@ -64,20 +65,6 @@ fn with_health<'a>(fronts: Vec<Front<'a>>, search: &mut Search<'a, '_>) -> Vec<T
         ready: Some(ready),
     };
     fronts.into_iter().map(target).collect()
-}
-
-/// It is for the Service's own name, since each name for a port may have another listener.
-fn annotated_port(search: &mut Search) -> Option<i64> {
-    if search.only_port.is_some() {
-        return None;
-    }
-    match search.annotations.route_port() {
-        Ok(port) => port.map(i64::from),
-        Err(why) => {
-            search.findings.invalid(why.meanwhile("Until then, the port stays as it is"));
-            stored_port(search)
-        }
-    }
 }
 
 /// The addresses of the best attachment that has any. `obstacle` gets the first reason why one has none.

@@ -60,6 +60,6 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
 /// The port that a pod must have. During a rollout that adds a container port, the older pods are in a slice without it.
 fn required_port<'a>(search: &Search<'a, '_>) -> Option<&'a ServicePort> {
     let PortChoice::Named(name) = search.ports.choice else { return None };
-    let is_chosen = |port: &&ServicePort| port.target == TargetPort::Named && port.name.eq_ignore_ascii_case(name);
+    let is_chosen = |port: &&ServicePort| matches!(port.target, TargetPort::Named(_)) && port.name == name;
     search.only_port.or_else(|| search.spec.ports.iter().find(is_chosen))
 }

@@ -24,7 +24,7 @@ pub fn callers_port(
             for port in service.spec.iter().flat_map(|spec| &spec.ports).filter(|port| port.is_tcp) {
                 let targets: Vec<_> = match port.target {
                     TargetPort::Number(number) => vec![number],
-                    TargetPort::Named => slices.iter().filter_map(|slice| slice.port(&port.name)).collect(),
+                    TargetPort::Named(_) => slices.iter().filter_map(|slice| slice.port(&port.name)).collect(),
                 };
                 if targets.contains(&listener.port) {
                     leading_there.push(i64::from(port.port));

@@ -7,7 +7,6 @@ use crate::{
     to_consul::{
         config::Rules,
         node::PodPort,
-        select::annotations::Annotations,
         translate::{Existing, PortRule, Ports},
     },
 };
@@ -42,7 +41,8 @@ pub struct Findings {
 pub struct Search<'a, 'v> {
     pub key: &'a ObjectKey,
     pub spec: &'a Spec,
-    pub annotations: Annotations<'a>,
+    /// From its annotation.
+    pub route_port: Option<u16>,
     pub view: &'v View<'a>,
     pub rules: &'a Rules,
     pub existing: &'v Existing<'a>,

@@ -42,6 +42,30 @@ async fn what_cannot_be_understood_changes_nothing_even_across_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wrong_annotation_keeps_what_is_stored_with_live_health_and_exports_nothing_new() {
+    for mistake in [
+        ("sync", "flase"),
+        ("port", "rcp"),
+        ("weight", "heavy"),
+        ("catalog-sync/pod-tags", "maybe"),
+        ("catalog-sync/give-way", "never"),
+        ("catalog-sync/route-port", "https"),
+        ("catalog-sync/adress", "pods"),
+    ] {
+        for flags in [&[][..], &["-k8s-default-sync=false"]] {
+            let mut sync = Harness::with(flags, &[web(&[("sync", "true"), ("port", "rpc")]), pods()]).await;
+            let broken = web(&[("sync", "true"), mistake]);
+            assert!(sync.put(&broken).await.is_empty(), "{mistake:?}");
+            assert!(sync.reports(Reason::Unknown, mistake.0), "{mistake:?}");
+            assert!(sync.restart(flags).await.is_empty(), "{mistake:?}");
+            sync.put(&slice("shop/web.a", &["10.0.0.1", "!10.0.0.2", "10.0.0.3"])).await;
+            assert_eq!(sync.exports(), ["web 10.0.0.1:9090 passing", "web 10.0.0.2:9090 critical"], "{mistake:?}");
+            assert!(Harness::with(flags, &[broken, pods()]).await.exports().is_empty(), "{mistake:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn overwritten_namespace_meta_still_protects_its_instances() {
     let sync = Harness::with(&[], &[web(&[("meta-external-k8s-ns", "elsewhere")]), pods()]).await;
     assert!(sync.put(&merged(pods(), json!({"endpoints": 7}))).await.is_empty());

@@ -62,7 +62,7 @@ async fn annotations_choose_names_ports_and_addresses() {
         (("name", " Shop "), &["Shop lb:80 passing"]),
         (("port", "rpc"), &["web lb:90 passing"]),
         (("port", "010"), &["web lb:10 passing"]),
-        (("port", "70000"), &["web lb:80 passing"]),
+        (("port", "70000"), &[]),
         ((ADDRESS, " Pods "), PODS),
         ((ADDRESS, "balancer"), &["web lb:80 passing"]),
         ((ADDRESS, "cluster-ip"), &["web 10.96.0.1:80 passing"]),
@@ -82,10 +82,33 @@ async fn annotations_choose_names_ports_and_addresses() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unknown_port_name_gives_the_service_port_and_never_the_pods() {
-    let sync = synced(&[], &[("port", "nonesuch")], json!({})).await;
-    assert_eq!(sync.exports(), ["web 10.0.0.1:80 passing", "web 10.0.0.2:80 critical"]);
-    assert!(sync.reports(Reason::Invalid, "nonesuch"));
+async fn a_port_is_chosen_by_its_name_or_its_targets_and_the_only_one_by_any() {
+    let two = json!([{"name": "http", "port": 80}, {"name": "rpc", "port": 90, "targetPort": "grpc"}]);
+    let one = json!([{"name": "rpc", "port": 90}]);
+    for (choice, ports, expected) in [
+        ("RPC", &two, Some(9090)),
+        ("grpc", &two, Some(9090)),
+        ("rcp", &two, None),
+        ("rcp", &one, Some(9090)),
+        ("9O90", &one, None),
+    ] {
+        let sync = synced(&[], &[("port", choice)], json!({"spec": {"ports": ports}})).await;
+        assert_eq!(sync.instances().first().and_then(|one| one["Port"].as_i64()), expected, "{choice} {ports}");
+        assert_eq!(sync.reports(Reason::Unknown, choice), expected.is_none(), "{choice} {ports}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tags_may_stand_on_lines_of_their_own() {
+    let sync = synced(&[], &[("tags", "one\r\ntwo,\n  three, four\n")], balancer()).await;
+    assert_eq!(sync.only_instance()["Tags"], json!(["k8s", "one", "two", "three", "four"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_near_miss_of_a_key_is_reported_on_a_service_that_is_left_out_too() {
+    let sync = synced(&["-k8s-default-sync=false"], &[("snyc", "true")], json!({})).await;
+    assert!(sync.exports().is_empty());
+    assert!(sync.reports(Reason::Invalid, "service-snyc has no effect; write consul.hashicorp.com/service-sync"));
 }
 
 /// Stored instances are recognised by exactly these values, consul-k8s's too.

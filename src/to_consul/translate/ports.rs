@@ -50,7 +50,7 @@ impl PortRule<'_> {
     }
 
     fn choose(self, offered: &[(&CompactString, Option<i32>)], otherwise: i64) -> Ports {
-        let chosen = |name: &str| matches!(self.choice, PortChoice::Named(wanted) if wanted.eq_ignore_ascii_case(name));
+        let chosen = |name: &str| matches!(self.choice, PortChoice::Named(wanted) if wanted == name);
         let mut all = Vec::new();
         if let PortChoice::Number(number) = self.choice {
             all.push(NamedPort { name: "default".into(), port: number.into(), default: true });

@@ -14,15 +14,15 @@ use crate::{
     consul::{Index, Instance, Meta},
     display,
     fingerprint::fingerprint,
-    kubernetes::{Pod, Service, Spec, TargetPort, View},
+    kubernetes::{Pod, Service, Spec, TargetPort, View, annotation_keys::PORT},
     object_key::ObjectKey,
     status::{Diagnosis, Reason},
     to_consul::{
         config::Rules,
         node::PodPort,
         select::{
-            Export, Source, annotations,
-            annotations::{Annotations, PortChoice},
+            Export, Source,
+            annotations::{Annotations, Options, PortChoice},
         },
         sources::{Findings, Search, Target, balancer, gateway, ingress, node_port, pods},
     },
@@ -53,20 +53,24 @@ pub fn translate<'a>(
     existing: &Existing<'a>,
     rules: &'a Rules,
 ) -> (Vec<Candidate<'a>>, Findings) {
-    let (Ok(spec), Some(source)) = (&service.spec, export.source) else {
-        return (Vec::new(), Findings { incomplete: true, ..Findings::default() });
-    };
+    let unknown = || (Vec::new(), Findings { incomplete: true, ..Findings::default() });
+    let (Ok(spec), Some(source)) = (&service.spec, export.source) else { return unknown() };
     let annotations = Annotations(&service.annotations);
+    // The Service's naming reports the mistake.
+    let Ok(options) = annotations.options(&spec.ports) else { return unknown() };
     let mut mistakes = Vec::new();
+    if spec.ports.is_empty() && annotations.get(PORT).is_some_and(|value| !value.is_empty()) {
+        let cause = format!("the annotation {PORT} counts only on a Service with ports");
+        mistakes.push(Diagnosis::new(cause).with_fix("add one"));
+    }
     let only_port = export.port.and_then(|place| spec.ports.get(place));
     let ports = PortRule {
-        choice: only_port
-            .map_or_else(|| port_choice(annotations, spec, &mut mistakes), |port| PortChoice::Named(&port.name)),
+        choice: only_port.map_or(options.port, |port| PortChoice::Named(&port.name)),
         kept: None,
         multiport: existing.have_ports,
     };
     let mut search =
-        Search { key, spec, annotations, view, rules, existing, ports, only_port, findings: Findings::default() };
+        Search { key, spec, route_port: options.route_port, view, rules, existing, ports, only_port, findings: Findings::default() };
     let mut targets = find(source, &mut search);
     if let Some((name, number)) = existing.port_to_keep(&targets) {
         search.ports.kept = spec.ports.iter().map(|port| port.name.as_str()).find(|port| *port == name);
@@ -78,20 +82,18 @@ pub fn translate<'a>(
     }
     search.findings.pod_port = pod_port(&targets, &search);
 
-    let weights = annotations.weights().map_err(|why| mistakes.push(why)).unwrap_or_default();
     let (tags, left_out) = annotations.tags();
     mistakes.extend(left_out);
     let tags: Arc<Vec<_>> = Arc::new([rules.tag.clone()].into_iter().chain(tags).collect());
-    let has_pod_tags = annotations.pod_tags().map_err(|why| mistakes.push(why)).unwrap_or_default();
     let own_pairs = targets.iter().map(|target| own_meta(target).count()).max();
-    let shared = service_meta(key, spec, annotations, MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
+    let shared = service_meta(key, spec, (annotations, options), MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
     let candidate = |target: Target<'a>| {
         let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let meta = Meta::new(shared.chain(own_meta(&target)));
         // An Ingress's instance has a pod too, but is not that pod's.
         let pod = target.pod.filter(|pod| pod.address == target.key);
         let pod_tag =
-            pod.filter(|_| has_pod_tags).and_then(Pod::name).filter(|name| !tags.iter().any(|tag| tag == name));
+            pod.filter(|_| options.has_pod_tags).and_then(Pod::name).filter(|name| !tags.iter().any(|tag| tag == name));
         let instance = Instance {
             namespace: export.name.namespace.clone(),
             id: instance_id(&export.spelling, target.key),
@@ -101,7 +103,7 @@ pub fn translate<'a>(
             ports: target.ports.all,
             tags: pod_tag.map_or_else(|| tags.clone(), |name| Arc::new([&tags[..], &[name.into()]].concat())),
             meta,
-            weights,
+            weights: options.weights,
             index: Index::ABSENT,
         };
         Candidate { instance, key: target.key, ready: target.ready, is_pod: pod.is_some(), service: key }
@@ -149,37 +151,19 @@ fn kept_port(name: &str, number: i64, spec: &Spec) -> Diagnosis {
     Diagnosis::new(format!(
         "its pods stay on the port {name} ({number}), as they were exported, although its first port is {first}"
     ))
-    .with_fix(format!("choose one with the annotation {}", annotations::PORT))
-}
-
-fn port_choice<'a>(annotations: Annotations<'a>, spec: &Spec, mistakes: &mut Vec<Diagnosis>) -> PortChoice<'a> {
-    let choice = annotations.port().map_err(|why| mistakes.push(why)).unwrap_or(PortChoice::First);
-    match choice {
-        PortChoice::Named(_) | PortChoice::Number(_) if spec.ports.is_empty() => {
-            let cause = format!("the annotation {} counts only on a Service with ports", annotations::PORT);
-            mistakes.push(Diagnosis::new(cause).with_fix("add one"));
-            return PortChoice::First;
-        }
-        PortChoice::Named(name) if !spec.ports.iter().any(|port| port.name.eq_ignore_ascii_case(name)) => {
-            let name = display::excerpt(name, 60);
-            let cause = format!("the annotation {} is `{name}`, and no port has that name", annotations::PORT);
-            mistakes.push(Diagnosis::new(cause).with_fix("correct it").meanwhile("The first Service port is used"));
-        }
-        _ => {}
-    }
-    choice
+    .with_fix(format!("choose one with the annotation {PORT}"))
 }
 
 fn service_meta(
     key: &ObjectKey,
     spec: &Spec,
-    annotations: Annotations,
+    (annotations, options): (Annotations, Options),
     room: usize,
     mistakes: &mut Vec<Diagnosis>,
 ) -> BTreeMap<CompactString, CompactString> {
     let mut meta =
         BTreeMap::from([(SOURCE_META.0.into(), SOURCE_META.1.into()), (NAMESPACE_META.into(), key.namespace.clone())]);
-    if annotations.always_gives_way().map_err(|why| mistakes.push(why)).unwrap_or_default() {
+    if options.always_gives_way {
         meta.insert(GIVE_WAY_META.0.into(), GIVE_WAY_META.1.into());
     }
     let ports = spec.ports.iter().map(|port| (format_compact!("port-{}", port.name), port.port.to_compact_string()));

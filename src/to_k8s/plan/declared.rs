@@ -9,11 +9,11 @@ use crate::{
     catalog::{Coverage, Datacenter, Health},
     consul::ServiceRef,
     display,
-    kubernetes::marks,
+    kubernetes::{annotation_keys::{IMPORT, IMPORT_TAG}, marks},
     reconcile::{Cause, Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        resources::{Declaration, Family, Mistake, Owner, Request, TAG},
+        resources::{Declaration, Family, Mistake, Owner, Request},
         translate::{Choice, PortUse, Translation},
     },
 };
@@ -107,9 +107,9 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
 fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> Diagnosis {
     match request.tag.as_ref().filter(|_| !health.members.is_empty()) {
         Some(tag) => Diagnosis::new(format!("no instance of {source} has the tag `{}`", display::excerpt(tag, 255)))
-            .with_fix(format!("check the annotation {TAG}")),
+            .with_fix(format!("check the annotation {IMPORT_TAG}")),
         None => Diagnosis::new(format!("Consul has no service {source}"))
-            .with_fix(format!("check the annotation {}", marks::IMPORT)),
+            .with_fix(format!("check the annotation {IMPORT}")),
     }
 }
 

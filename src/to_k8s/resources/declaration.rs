@@ -10,10 +10,8 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 
 use super::slice::{Family, Port};
-use crate::{display, input, kubernetes::marks::IMPORT, status::Diagnosis};
+use crate::{display, input, kubernetes::annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_TAG, is_same, unknown_key}, status::Diagnosis};
 
-pub const TAG: &str = "catalog-sync/import-tag";
-pub const DATACENTER: &str = "catalog-sync/import-datacenter";
 const MAX_VALUE_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +47,7 @@ pub struct Request {
 impl Declaration {
     /// `None` without the annotation. `spec` is an error if it can't be decoded.
     pub fn new(meta: &ObjectMeta, spec: Result<&ServiceSpec, &str>) -> Option<Self> {
-        let annotations = meta.annotations.as_ref().filter(|annotations| annotations.contains_key(IMPORT))?;
+        let annotations = meta.annotations.as_ref().filter(|annotations| get(annotations, IMPORT).is_some())?;
         Some(Self {
             uid: meta.uid.as_deref().unwrap_or_default().into(),
             terminating: meta.deletion_timestamp.is_some(),
@@ -58,6 +56,10 @@ impl Declaration {
                 .and_then(|spec| request(annotations, spec)),
         })
     }
+}
+
+fn get<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
+    annotations.iter().find(|(typed, _)| is_same(typed, key)).map(|(_, value)| input::trim(value))
 }
 
 fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result<Request, Mistake> {
@@ -71,8 +73,10 @@ fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result
     if spec.selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
         return unfit("its selector makes Kubernetes write its endpoints", "remove the selector");
     }
+    // Without a filter that was meant, calls would reach instances that they must not.
+    annotations.keys().find_map(|key| unknown_key(key)).map_or(Ok(()), |why| Err(Mistake::Unclear(why)))?;
     let value = |key: &str, noun: &str, is_allowed: fn(char) -> bool| {
-        let Some(value) = annotations.get(key).map(|value| input::trim(value)) else { return Ok(None) };
+        let Some(value) = get(annotations, key) else { return Ok(None) };
         if (1..=MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_allowed) {
             return Ok(Some(CompactString::from(value)));
         }
@@ -92,8 +96,8 @@ fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result
     let is_in_datacenter_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     Ok(Request {
         name: value(IMPORT, "name", |c| !c.is_control())?.unwrap_or_default().to_lowercase(),
-        tag: value(TAG, "tag", |c| !c.is_control())?,
-        datacenter: value(DATACENTER, "datacenter's name", is_in_datacenter_name)?.map(|name| name.to_lowercase()),
+        tag: value(IMPORT_TAG, "tag", |c| !c.is_control())?,
+        datacenter: value(IMPORT_DATACENTER, "datacenter's name", is_in_datacenter_name)?.map(|name| name.to_lowercase()),
         is_headless,
         families: families.collect(),
         ports,

@@ -5,7 +5,7 @@ mod informers;
 mod ownership;
 mod slice;
 
-pub use declaration::{Declaration, Mistake, Request, TAG};
+pub use declaration::{Declaration, Mistake, Request};
 pub use informers::{ImportInformer, Kind, Stores};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
 pub use slice::{Content, Family, Owner, Port, Slice};

@@ -10,15 +10,13 @@ use serde_json::{Value, json};
 use super::declaration::Declaration;
 use crate::{
     consul::ServiceRef,
-    kubernetes::{Decoded, Stored, marks::SYNC},
+    kubernetes::{Decoded, Stored, annotation_keys::{SOURCE_DATACENTER, SOURCE_NAME, SYNC}},
 };
 
 pub const PORT_NAME: &str = "default";
 const LABEL: (&str, &str) = ("consul", "true");
 /// With `-import-endpoints`, and afterwards until the last slice is gone.
 const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "catalog-sync");
-const SOURCE_NAME: &str = "catalog-sync/consul-service";
-const SOURCE_DATACENTER: &str = "catalog-sync/consul-datacenter";
 
 /// All that we write of a Service.
 #[derive(Clone, Debug, PartialEq)]
