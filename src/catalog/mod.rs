@@ -15,7 +15,9 @@ pub use cache::Catalog;
 pub use config::Config;
 pub use health::{Coverage, Health, HealthCache, HealthChange, HealthStore, follow_health};
 pub use list::{Datacenter, HiddenNodes, Listed, local_token};
-pub use nodes::{Drift, NodeCache, NodeClient, NodeName, NodeStore, Op, SHARD_META, SOURCE_META, Shard, tag_in_key};
+pub use nodes::{
+    Drift, Former, NodeCache, NodeClient, NodeName, NodeStore, Op, SHARD_META, SOURCE_META, Shard, tag_in_key,
+};
 pub use outage::Outage;
 pub use query::BlockingQuery;
 pub use silence::{GIVE_WAY_META, SILENCE_TYPE, is_silence_check, silence_check};

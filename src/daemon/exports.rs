@@ -1,21 +1,31 @@
 //! What a replica does for exports: as the leader, and as a standby.
 
-use std::sync::{Arc, OnceLock, atomic::Ordering};
+use std::{
+    future::pending,
+    sync::{Arc, OnceLock, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{forever::forever, standby::keep_proving};
+use super::{moves::Moves, standby::keep_proving};
 use crate::{
+    backoff::Backoff,
     catalog::{Catalog, Shard},
     consul::Consul,
     failover::{heartbeat_obstacle, key_of},
-    kubernetes::{ClusterIdentity, ClusterInformer, OwnerSetting, Reflector},
+    kubernetes::{ClusterIdentity, ClusterInformer, Owner, OwnerSetting, Reflector},
     reconcile::{HeartbeatSignals, Preflight, RemovalGuard, Standing},
     status::{Condition, Side, Status},
     to_consul,
-    to_consul::{Config, NameTracker, Parts, denial, report_old_agents, report_stranded, respect_claim, survey},
+    to_consul::{
+        Config, NameTracker, Parts, denial, other_claims, report_old_agents, respect_claim, survey, take_over,
+    },
 };
+
+/// New imports wait at most this long to hear which tags were ours before.
+const LONGEST_LOOK: Duration = Duration::from_secs(10);
 
 /// The parts of exports that outlast a term as the leader.
 pub struct Exports {
@@ -24,17 +34,20 @@ pub struct Exports {
     /// With `-owner-id=auto`.
     pub identity: Option<ClusterIdentity>,
     pub heartbeat: HeartbeatSignals,
+    /// The hash of the API server's CA.
+    authority: String,
     tracker: OnceLock<NameTracker>,
     preflight: Preflight,
     status: Status,
 }
 
 impl Exports {
-    pub fn new(config: Config, guard: RemovalGuard, mut reflector: Reflector) -> Self {
+    pub fn new(config: Config, guard: RemovalGuard, mut reflector: Reflector, authority: String) -> Self {
         reflector.identity = (config.owner == OwnerSetting::Auto).then(ClusterIdentity::default);
         Self {
             identity: reflector.identity.clone(),
             heartbeat: HeartbeatSignals::default(),
+            authority,
             tracker: OnceLock::new(),
             preflight: Preflight::new(Side::Consul, guard, &reflector.status),
             status: reflector.status.clone(),
@@ -52,10 +65,25 @@ impl Exports {
         key_of(&self.config.rules.node.0, &self.config.rules.tag)
     }
 
-    async fn owner(&self) -> Option<String> {
+    pub async fn owner(&self) -> Owner {
         match &self.identity {
-            Some(identity) => identity.next(None).await.id,
-            None => self.config.owner.named(),
+            Some(identity) => identity.next(None).await,
+            None => self.config.owner.as_given(),
+        }
+    }
+
+    /// Adds what tells this installation, or where there is no election, what consul-k8s's cleanup Job can check.
+    async fn in_full(&self, owner: &Owner) -> Owner {
+        let Some(lease) = &self.config.lease else {
+            return Owner { authority: Some(self.authority.clone()), ..owner.clone() };
+        };
+        let mut backoff = Backoff::fast();
+        loop {
+            match owner.clone().with_lease(lease, self.informer.cluster.reflector.client.clone()).await {
+                Ok(owner) => return owner,
+                // The election reports a Lease that can't be read.
+                Err(_) => sleep(backoff.fail()).await,
+            }
         }
     }
 
@@ -63,26 +91,47 @@ impl Exports {
     pub async fn foreign_claim(&self, catalog: &Catalog) -> Option<Condition> {
         catalog.nodes.until_loaded().await;
         let owner = self.owner().await;
-        let claim = respect_claim(catalog.nodes.store().record(Shard::BASE), &self.config.rules.tag, owner.as_deref());
+        let claim = respect_claim(catalog.nodes.store().record(Shard::BASE), &self.config.rules, &owner);
         claim.err().map(|claimed| *claimed)
     }
 
-    /// What the last term has said about the heartbeat no longer holds.
-    pub fn begin_term(&self) {
+    /// What the last term has said about the heartbeat and about earlier tags no longer holds.
+    pub fn begin_term(&self, catalog: &Catalog) {
+        if self.config.lease.is_some() && self.config.owner != OwnerSetting::Nobody {
+            self.tracker(catalog).set_former_tags(None);
+        }
         let standing = if self.config.rules.has_heartbeat { Standing::Suspended } else { Standing::Serving };
         self.heartbeat.standing.send_replace(standing);
         self.heartbeat.is_stalled.store(false, Ordering::Relaxed);
     }
 
+    /// Lets imports go on if exports can't start. Never ends.
+    pub async fn limit_the_look(&self, catalog: &Catalog) {
+        sleep(LONGEST_LOOK).await;
+        let tracker = self.tracker(catalog);
+        tracker.set_former_tags(Some(tracker.former_tags().unwrap_or_default()));
+        pending::<()>().await;
+    }
+
     /// Exports for one owner, until `stop`.
-    pub async fn lead(&self, owner: Option<&str>, catalog: &Catalog, stop: &CancellationToken) {
+    pub async fn lead(&self, owner: &Owner, consul: &Consul, catalog: &Catalog, stop: &CancellationToken) {
         let (tracker, status) = (self.tracker(catalog), &self.status);
         let Config { rules, interval, .. } = &tracker.config;
+        let Some(owner) = &stop.run_until_cancelled(self.in_full(owner)).await else { return };
+        let (mut moves, mut outage) = (Moves::new(tracker, catalog, consul, owner, status), catalog.outage());
+        let staying = loop {
+            match stop.run_until_cancelled(Box::pin(moves.take_over())).await {
+                None => return,
+                Some(Ok(staying)) => break staying,
+                Some(Err(error)) => drop(stop.run_until_cancelled(outage.wait_out(&error)).await),
+            }
+        };
+        outage.end();
         let parts = Parts { tracker, catalog, preflight: &self.preflight, heartbeat: &self.heartbeat, status };
         tokio::select! {
             biased;
             () = to_consul::run(parts, owner, stop) => {}
-            () = forever(owner.map(|owner| report_stranded(catalog, rules, owner, *interval, status))) => {}
+            () = Box::pin(moves.run(staying)) => {}
             () = report_old_agents(catalog, rules, *interval, status) => {}
         }
     }
@@ -103,8 +152,14 @@ impl Exports {
                 denied => Ok(denied),
             }
         };
-        let survey =
-            || async { survey(tracker, &catalog.nodes, self.owner().await.as_deref(), self.preflight.guard).await };
+        let survey = || async {
+            let owner = self.in_full(&self.owner().await).await;
+            catalog
+                .outage()
+                .retry(|| async { take_over(other_claims(catalog, rules, &owner).await?, catalog).await })
+                .await;
+            survey(tracker, &catalog.nodes, &owner, self.preflight.guard).await
+        };
         let forget = async {
             loop {
                 sleep(*interval).await;

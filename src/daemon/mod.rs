@@ -7,6 +7,7 @@ mod fitness;
 mod forever;
 mod imports;
 mod lint;
+mod moves;
 mod replica;
 mod run;
 mod signals;

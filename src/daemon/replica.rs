@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::Client;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
@@ -21,7 +20,7 @@ use crate::{
     consul::Consul,
     display::printable,
     failover::Roster,
-    kubernetes::{Election, Leadership, LeaseConfig, Reflector, Role},
+    kubernetes::{Connected, Election, Leadership, LeaseConfig, Owner, Reflector, Role},
     reconcile::{ExportedNames, RemovalGuard},
     status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
     to_consul, to_k8s,
@@ -59,13 +58,20 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(config: SyncConfig, consul: Consul, client: Client, status: &Status) -> (Arc<Self>, Option<Election>) {
+    pub fn new(
+        config: SyncConfig,
+        consul: Consul,
+        kubernetes: Connected,
+        status: &Status,
+    ) -> (Arc<Self>, Option<Election>) {
+        let Connected { client, authority } = kubernetes;
         let (election, leadership) = config.lease.map(|lease| Election::new(client.clone(), lease, status)).unzip();
         let election = election.map(|election| {
             election.with_handover(ReplicaFitness { consul: consul.clone(), readiness: status.readiness.clone() })
         });
         let reflector = Reflector::new(client, status, config.interval);
-        let exports = config.exports.map(|exports| Exports::new(exports, config.removal_guard, reflector.clone()));
+        let exports =
+            config.exports.map(|exports| Exports::new(exports, config.removal_guard, reflector.clone(), authority));
         let imports = config.imports.map(|imports| Imports::new(imports, config.removal_guard, &reflector));
         let (status, leadership) = (status.clone(), leadership.unwrap_or_else(Leadership::sole));
         let (catalog, stop) = (Catalog::new(&consul, &config.catalog, &status), CancellationToken::new());
@@ -113,9 +119,7 @@ impl Replica {
                     let (cluster, allowed) = (on.informer.cluster.lock(), &on.config.selection.namespaces);
                     cluster.services.objects().keys().filter(|key| allowed.admits(&key.namespace)).count()
                 }),
-                instances: exports.map_or(0, |on| {
-                    replica.catalog.nodes.store().instances().filter(|one| one.has_tag(&on.config.rules.tag)).count()
-                }),
+                instances: replica.catalog.nodes.store().count_ours(),
                 imports: of_imports.imports,
                 declared_imports: of_imports.declared,
                 endpoints: of_imports.endpoints,
@@ -189,10 +193,13 @@ impl Replica {
 
     /// Ends when told to stop.
     async fn lead(&self) {
-        self.exports.iter().for_each(Exports::begin_term);
+        self.exports.iter().for_each(|on| on.begin_term(&self.catalog));
         let export = async {
             if let Some(on) = &self.exports {
-                self.export(on).await;
+                tokio::select! {
+                    () = self.export(on) => {}
+                    () = on.limit_the_look(&self.catalog) => {}
+                }
             }
         };
         let import = async {
@@ -206,8 +213,8 @@ impl Replica {
 
     /// Starts over whenever the cluster turns out to be another.
     async fn export(&self, on: &Exports) {
-        let run = async |owner: Option<&str>| on.lead(owner, &self.catalog, &self.stop).await;
-        let Some(identity) = &on.identity else { return run(on.config.owner.named().as_deref()).await };
+        let run = async |owner: &Owner| on.lead(owner, &self.consul, &self.catalog, &self.stop).await;
+        let Some(identity) = &on.identity else { return run(&on.owner().await).await };
         let mut blocker = self.status.blocker();
         blocker.wait_for("Kubernetes: the cluster's ID has not been read yet");
         let Some(mut owner) = self.stop.run_until_cancelled(identity.next(None)).await else { return };
@@ -220,7 +227,7 @@ impl Replica {
                 // The controller must not get to see the other cluster's lists.
                 biased;
                 other = identity.next(Some(&owner)) => other,
-                () = run(owner.id.as_deref()) => return,
+                () = run(&owner) => return,
             };
             warn!("the cluster's ID is now {}", printable(owner.id.as_deref().unwrap_or("unknown")));
             self.relist_kubernetes();

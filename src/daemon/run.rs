@@ -35,18 +35,18 @@ pub enum Exit {
 }
 
 pub async fn run(config: Config, consul: Consul, status: &Status, signals: &mut Signals) -> Result<(), Exit> {
-    let client = tokio::select! {
-        client = kubernetes::connect(config.kubeconfig.as_deref()) => client.map_err(Exit::Misconfigured)?,
+    let connected = tokio::select! {
+        connected = kubernetes::connect(config.kubeconfig.as_deref()) => connected.map_err(Exit::Misconfigured)?,
         () = signals.next() => return Ok(()),
     };
     let interval = config.sync.interval;
-    let (replica, election) = Replica::new(config.sync, consul, client.clone(), status);
+    let (replica, election) = Replica::new(config.sync, consul, connected.clone(), status);
 
     // None of these ever ends.
     let mut tasks = JoinSet::new();
     tasks.spawn(admin::serve(&config.admin, replica.observed()).await.map_err(Exit::Misconfigured)?);
     info!("catalog-sync {} started", env!("CARGO_PKG_VERSION"));
-    tasks.spawn(publish_events(client, status.conditions.clone(), interval));
+    tasks.spawn(publish_events(connected.client, status.conditions.clone(), interval));
     tasks.spawn(replica.clone().watch_kubernetes());
     let resign = CancellationToken::new();
     let election = election.map(|election| tokio::spawn(election.run(resign.clone())));

@@ -18,4 +18,4 @@ pub use installation::{Installation, PREFIX, key_of, prefix_of};
 pub use publisher::{Publisher, heartbeat_obstacle};
 pub use roster::{Beat, Roster};
 pub use watcher::Watcher;
-pub use withdrawal::{KeyRemoval, key_removal, remove_key, visible_keys, withdraw};
+pub use withdrawal::{KeyRemoval, key_removal, remove_key, try_withdrawal, visible_keys, withdraw};

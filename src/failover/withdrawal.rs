@@ -57,7 +57,12 @@ pub async fn remove_key(consul: &Consul, entry: &KeyEntry) -> Result<KeyRemoval,
 }
 
 /// `was_silenced` is whether a watcher has lately taken us for silent.
-async fn try_withdrawal(consul: &Consul, key: &str, was_silenced: bool, status: &Status) -> Result<KeyRemoval, Error> {
+pub async fn try_withdrawal(
+    consul: &Consul,
+    key: &str,
+    was_silenced: bool,
+    status: &Status,
+) -> Result<KeyRemoval, Error> {
     let Some(entry) = visible_keys(consul, key).await?.into_iter().find(|entry| entry.key == key) else {
         let is_hidden = was_silenced && !consul.may_use_keys([rights::to_read_key(key)]).await?;
         return Ok(if is_hidden { denied(key) } else { KeyRemoval::Done });

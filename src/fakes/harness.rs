@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +11,7 @@ use crate::{
     consul::Consul,
     daemon::Replica,
     fixtures::{settings, text},
-    kubernetes::publish_events,
+    kubernetes::{Connected, publish_events},
     servers::Servers,
     status::{Reason, Status},
 };
@@ -54,6 +54,9 @@ impl Harness {
     }
 
     pub fn between(consul: FakeConsul, kubernetes: FakeKubernetes) -> Self {
+        if kubernetes.list("namespaces").is_empty() {
+            kubernetes.put(&json!({"kind": "Namespace", "metadata": {"name": "kube-system"}}));
+        }
         Self {
             consul,
             kubernetes,
@@ -80,8 +83,8 @@ impl Harness {
         let settings = settings(&[flags, if names_some { &[] } else { &["-allow-k8s-namespace=*"] }].concat());
         let servers = Servers::start_over(Arc::new(self.consul.clone()), &settings.servers, &self.status).unwrap();
         let consul = Consul::new(servers, settings.consul.clone());
-        let (replica, election) =
-            Replica::new(settings.into_daemon().sync, consul, self.kubernetes.client(), &self.status);
+        let kubernetes = Connected { client: self.kubernetes.client(), authority: "0".repeat(12) };
+        let (replica, election) = Replica::new(settings.into_daemon().sync, consul, kubernetes, &self.status);
         self.stop = replica.stop.clone();
         let resign = CancellationToken::new();
         if let Some(election) = election {

@@ -29,7 +29,7 @@ const OWN_PREFIX: &str = "catalog-sync/";
 const FROM_CONSUL_K8S: [&str; 5] = [SYNC, NAME, PORT, TAGS, WEIGHT];
 const OWN: [&str; 10] =
     [ADDRESS, PODS_NAME, PORT_NAMES, ROUTE_PORT, GIVE_WAY, POD_TAGS, SHARE_WITH, IMPORT, IMPORT_TAG, IMPORT_DATACENTER];
-const WRITTEN_BY_US: [&str; 3] = [SOURCE_NAME, SOURCE_DATACENTER, INSTALLATION];
+pub const WRITTEN_BY_US: [&str; 3] = [SOURCE_NAME, SOURCE_DATACENTER, INSTALLATION];
 /// Keys that differ by more edits than this are different words.
 const MOST_TYPOS: usize = 2;
 
@@ -38,7 +38,9 @@ const MOST_TYPOS: usize = 2;
 pub enum Key {
     Known,
     /// It can only be meant for us, and what it asks for can't be told.
-    Unknown { nearest: Option<&'static str> },
+    Unknown {
+        nearest: Option<&'static str>,
+    },
     /// It resembles this key of consul-k8s's, which ignores it too.
     NearMiss(&'static str),
     Unrelated,

@@ -1,20 +1,28 @@
-//! Tells this cluster from every other.
+//! Tells this cluster from every other, and this installation from the others in it.
 
 use std::{future::ready, mem};
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client};
+use http::StatusCode;
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Namespace, Service},
+};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::client;
-use crate::status::{Condition, Diagnosis, Reason, Subject};
+use crate::{
+    object_key::ObjectKey,
+    status::{Condition, Diagnosis, Reason, Subject},
+};
 
 /// The value of `-owner-id`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OwnerSetting {
     Nobody,
     Named(String),
-    /// The UID of the `kube-system` namespace.
+    /// The cluster's own ID.
     Auto,
 }
 
@@ -22,37 +30,78 @@ pub enum OwnerSetting {
 #[derive(Clone, Default, PartialEq)]
 pub struct Owner {
     pub id: Option<String>,
+    /// With `auto`, each of the cluster's IDs that may be read: the UID of the namespace `kube-system`, and that of the
+    /// Service `default/kubernetes`.
+    pub cluster_ids: Vec<String>,
+    /// With `auto` and no election, the hash of the API server's CA.
+    pub authority: Option<String>,
+    /// With an election, what tells this installation from the owner's others.
+    pub lease: Option<String>,
     /// Why there is no ID, although one was asked for.
     pub condition: Option<Condition>,
 }
 
+/// The object's UID, or the status with which it is denied or missing.
+async fn uid<K>(api: Api<K>, name: &str) -> kube::Result<Result<String, StatusCode>>
+where
+    K: Resource + DeserializeOwned + Clone + std::fmt::Debug,
+{
+    let error = match client::within(client::CALL_LIMIT, api.get(name)).await {
+        Ok(object) => return Ok(Ok(object.meta().uid.clone().unwrap_or_default())),
+        Err(error) => error,
+    };
+    match client::status(&error) {
+        Some(status @ StatusCode::NOT_FOUND) => Ok(Err(status)),
+        status if client::is_denial(&api.into_client(), status).await => Ok(Err(StatusCode::FORBIDDEN)),
+        _ => Err(error),
+    }
+}
+
 impl OwnerSetting {
-    /// The ID, where the flag itself gives it.
-    pub fn named(&self) -> Option<String> {
-        if let Self::Named(id) = self { Some(id.clone()) } else { None }
+    /// The owner as far as the flag itself gives it.
+    pub fn as_given(&self) -> Owner {
+        Owner { id: if let Self::Named(id) = self { Some(id.clone()) } else { None }, ..Owner::default() }
     }
 
-    /// Only `Auto` asks for the client. Without the right to read the UID, nothing is claimed, and the claims of
+    /// Only `Auto` asks for the client. Without the right to read an ID, nothing is claimed, and the claims of
     /// others still hold.
     pub async fn resolve<E: From<kube::Error>>(
         &self,
         client: impl Future<Output = Result<Client, E>>,
     ) -> Result<Owner, E> {
         if *self != Self::Auto {
-            return Ok(Owner { id: self.named(), condition: None });
+            return Ok(self.as_given());
         }
         let client = client.await?;
-        let api = Api::<Namespace>::all(client.clone());
-        match client::within(client::CALL_LIMIT, api.get("kube-system")).await {
-            Ok(namespace) => Ok(Owner { id: namespace.metadata.uid, condition: None }),
-            Err(error) if client::is_denial(&client, client::status(&error)).await => {
-                let diagnosis = Diagnosis::new("the kube-system namespace may not be read, so nothing is claimed")
-                    .with_fix("grant get on it, or name an ID");
-                let condition = Condition::new(Subject::Flag("-owner-id=auto"), Reason::Degraded, diagnosis);
-                Ok(Owner { id: None, condition: Some(condition) })
-            }
-            Err(error) => Err(error.into()),
+        let uids = tokio::try_join!(
+            uid(Api::<Namespace>::all(client.clone()), "kube-system"),
+            uid(Api::<Service>::namespaced(client, "default"), "kubernetes"),
+        )?;
+        let uids = [uids.0, uids.1];
+        let cluster_ids: Vec<_> = uids.iter().flatten().cloned().collect();
+        if cluster_ids.is_empty() && uids.contains(&Err(StatusCode::NOT_FOUND)) {
+            return Err(client::failure("the API server has yet to make kube-system and default/kubernetes").into());
         }
+        let condition = cluster_ids.is_empty().then(|| {
+            let why = Diagnosis::new(
+                "neither the namespace kube-system nor the Service default/kubernetes may be read, so nothing is claimed",
+            );
+            Condition::new(Subject::Flag("-owner-id=auto"), Reason::Degraded, why.with_fix("grant get on either, or name an ID"))
+        });
+        Ok(Owner { id: cluster_ids.first().cloned(), cluster_ids, condition, ..Owner::default() })
+    }
+}
+
+impl Owner {
+    /// Two clusters may be given one name and have Leases of one name, so for a named owner the Lease's UID counts too.
+    pub async fn with_lease(self, lease: &ObjectKey, client: Client) -> kube::Result<Self> {
+        let lease = if self.id.is_some() && self.cluster_ids.is_empty() {
+            let uid = uid(Api::<Lease>::namespaced(client, &lease.namespace), &lease.name).await?;
+            uid.ok().map(|uid| format!("{lease} {uid}"))
+        } else {
+            Some(lease.to_string())
+        };
+        Ok(Self { lease, ..self })
     }
 }
 

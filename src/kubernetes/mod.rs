@@ -14,9 +14,9 @@ mod resources;
 #[cfg(test)]
 mod tests;
 
-pub use client::connect;
+pub use client::{Connected, connect};
 pub use cluster::{Cluster, ClusterInformer, Dependency, NamespaceFilter, NodeLookup, Selection, View, parse_selector};
-pub use election::{Election, Fitness, Leadership, LeaseConfig, Role};
+pub use election::{Election, Fitness, Leadership, LeaseConfig, Liveness, OtherLeases, Role};
 pub use events::publish_events;
 pub use identity::{ClusterIdentity, Owner, OwnerSetting};
 #[cfg(any(test, fuzzing))]

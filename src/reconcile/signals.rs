@@ -42,6 +42,9 @@ pub trait ExportedNames: Send + Sync {
     /// For a lower-cased name, in the Consul namespace that imports come from.
     fn look_up(&self, name: &str) -> Exported;
 
-    /// Gets each name that is no longer exported, and `All` after a list.
+    /// Whether exports may still carry this tag, which was ours before `-consul-k8s-tag` changed.
+    fn may_be_former_tag(&self, tag: &str) -> bool;
+
+    /// Gets each name that is no longer exported, and `All` after a list or a change of the former tags.
     fn subscribe(&self) -> Arc<Subscription<Changed<CompactString>>>;
 }

@@ -40,7 +40,8 @@ pub fn kubernetes_needs(features: &Features) -> Vec<Need> {
             needs.push((Access::new(Access::READ, "namespaces", None), Some("listeners that select namespaces")));
         }
         if exports.reads_cluster_id {
-            needs.push((Access::new(&["get"], "namespaces", None).named("kube-system"), Some("-owner-id=auto")));
+            needs
+                .push((Access::new(&["get"], "services", Some("default")).named("kubernetes"), Some("-owner-id=auto")));
         }
     }
     needs.extend(features.imports.iter().flat_map(import_needs));

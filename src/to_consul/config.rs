@@ -9,7 +9,9 @@ use crate::{
     catalog::{NodeName, Shard},
     consul::Namespace,
     kubernetes::{NamespaceFilter, OwnerSetting, Selection},
+    object_key::ObjectKey,
     rights::{ConsulNamespaces, Exporting},
+    status::Remedies,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -65,6 +67,7 @@ pub struct Rules {
     pub multiport: Option<bool>,
     /// Where imports may be declared. `None` with `-to-k8s=false`, when that may be up to another installation.
     pub import_namespaces: Option<NamespaceFilter>,
+    pub remedies: Remedies,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,8 @@ pub struct Config {
     pub rules: Rules,
     pub selection: Selection,
     pub owner: OwnerSetting,
+    /// With `-leader-elect`.
+    pub lease: Option<ObjectKey>,
     /// The default ACL policy of the namespaces that we create.
     pub namespace_policy: Option<String>,
     /// How often everything is compared again.

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     catalog::{Catalog, Drift, Shard},
     consul::ServiceName,
-    kubernetes::{Changed, Cluster, Dependency, SyncState},
+    kubernetes::{Changed, Cluster, Dependency, Owner, SyncState},
     object_key::ObjectKey,
     reconcile::{Cause, Dependents, HeartbeatSignals, Hold, Lane, Limiter, Preflight, Resync, Trigger, WorkQueue},
     servers::Error,
@@ -48,7 +48,7 @@ pub struct Parts<'a> {
 /// All that exports remember. It lives for one term as the leader.
 struct Controller<'a> {
     config: &'a Config,
-    owner: Option<&'a str>,
+    owner: &'a Owner,
     tracker: &'a NameTracker,
     catalog: &'a Catalog,
     heartbeat: &'a HeartbeatSignals,
@@ -80,7 +80,7 @@ enum Pass {
 }
 
 /// Exports until `stop`, which lets the write in flight finish.
-pub async fn run(parts: Parts<'_>, owner: Option<&str>, stop: &CancellationToken) {
+pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
     let Parts { tracker, catalog, preflight, heartbeat, status } = parts;
     let (config, recorder) = (&tracker.config, Recorder::new(status, Side::Consul));
     if stop.run_until_cancelled(catalog.nodes.load_until_done()).await.is_none() {
@@ -444,11 +444,11 @@ impl Controller<'_> {
     fn on_result(&mut self, Work { name, trigger, .. }: &Work, step: &Step, result: &StepResult) {
         let why = match result {
             StepResult::Written => {
-                self.recorder.written(step.change(&self.config.rules.node));
+                self.recorder.written(step.change(&self.catalog.nodes.store()));
                 if let Trigger::Event(seen) = trigger {
                     self.recorder.observe_lag(*seen);
                 }
-                if step.action != Action::Update {
+                if step.action != Action::Update || self.catalog.nodes.store().formers().next().is_some() {
                     self.node_keeper.tidy_later();
                 }
                 if !step.lifts_silence() {

@@ -23,9 +23,9 @@ pub use controller::{Parts, run};
 pub use denial::{can_write_nothing, denial, name_rights};
 pub use lint::lint;
 pub use node::{
-    NodeStep, PortMemory, agents_node, claim, claim_key, claimed_tag, create_node, find_old_agents, find_stranded,
-    node_conditions, release, remark_shards, report_old_agents, report_stranded, respect_claim, surplus_shards,
-    writes_ports,
+    Claim, NodeStep, OtherClaim, PortMemory, abandoned, agents_node, claim, claim_key, create_node, find_old_agents,
+    finished_moves, leave, node_conditions, other_claims, release, remark_shards, report_old_agents, respect_claim,
+    stranded, surplus_shards, take_over, writes_ports,
 };
 pub use plan::{Circumstances, Plan, Registration, Step, plan};
 pub use select::{NameFilter, NamePattern, NameTracker, name_service};

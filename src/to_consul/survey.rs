@@ -11,7 +11,7 @@ use super::{
 use crate::{
     catalog::NodeCache,
     consul::ServiceName,
-    kubernetes::{Cluster, Dependency},
+    kubernetes::{Cluster, Dependency, Owner},
     reconcile::{Fate, RemovalGuard, Survey},
     status::Side,
 };
@@ -22,7 +22,7 @@ const NODE_POLL: Duration = Duration::from_millis(200);
 pub async fn survey(
     tracker: &NameTracker,
     nodes: &NodeCache,
-    owner: Option<&str>,
+    owner: &Owner,
     guard: RemovalGuard,
 ) -> Survey<ServiceName> {
     loop {

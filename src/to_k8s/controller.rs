@@ -193,7 +193,11 @@ impl<'a> Controller<'a> {
                     self.queue.add(service, Trigger::Load);
                 }
             }
-            Changed::All => self.compare_served(),
+            Changed::All => {
+                let listed = self.catalog.list.get().map(|list| self.planner.services_to_compare_again(&list));
+                listed.into_iter().flatten().for_each(|service| self.queue.add(service, Trigger::Load));
+                self.compare_served();
+            }
         }
     }
 

@@ -16,6 +16,7 @@ use tokio::{
 
 use super::{
     client::{NodeClient, Op},
+    former::Former,
     shard_poller::ShardPoller,
     shards::Shard,
     store::{Drift, Merged, NodeStore},
@@ -67,7 +68,7 @@ pub struct NodeCache {
 
 impl NodeCache {
     pub fn new(client: NodeClient, budget: Arc<ReadBudget>, status: &Status) -> Self {
-        let store = Arc::new(Mutex::new(NodeStore::new(client.tag.clone())));
+        let store = Arc::new(Mutex::new(NodeStore::new(client.name.clone(), client.tag.clone())));
         let (drift, reread, loaded) = Default::default();
         Self { client, budget, status: status.clone(), store, drift, reread, loaded }
     }
@@ -101,6 +102,20 @@ impl NodeCache {
         Ok(shards.into_iter().collect())
     }
 
+    /// Makes the instances under these earlier claims ours, in place of those under others.
+    pub async fn take_over(&self, formers: Vec<Former>) -> Result<(), Error> {
+        let Some(outdated) = self.store().set_formers(formers) else { return Ok(()) };
+        if let Err(error) = self.refresh(outdated).await {
+            // So that the next call reads them again.
+            self.store().set_formers(Vec::new());
+            return Err(error);
+        }
+        let mut store = self.store();
+        store.look_for_ports();
+        self.drift.publish(store.names().cloned().map(Drift::Service).chain([Drift::Node]));
+        Ok(())
+    }
+
     pub async fn refresh(&self, shards: Vec<Shard>) -> Result<(), Error> {
         let reads = stream::iter(shards).map(|shard| self.read_both(shard)).buffer_unordered(CONCURRENT_LOADS);
         reads.try_for_each(|_| ready(Ok(()))).await
@@ -120,7 +135,7 @@ impl NodeCache {
     }
 
     pub async fn read(&self, shard: Shard, part: Part, blocking: Option<Blocking>) -> Result<Answer<Merge>, Error> {
-        let (store, node) = (self.store.clone(), self.client.name.of(shard));
+        let (store, node) = (self.store.clone(), self.store().node_name(shard));
         let answer = match part {
             Part::Services => {
                 let read = self.store().begin_services(shard);
@@ -146,7 +161,8 @@ impl NodeCache {
     /// Sends a transaction, and records what it applied at once.
     pub async fn transact(&self, ops: &[Op]) -> Result<Outcome, Error> {
         let sent = Instant::now();
-        let outcome = self.client.transact(ops).await?;
+        let writes: Vec<_> = ops.iter().map(|op| (self.store().node_name(op.shard), &op.write)).collect();
+        let outcome = self.client.consul.transact(&writes).await?;
         if let Outcome::Applied(indexes) = &outcome {
             self.budget.note_transaction(ops.len(), indexes.iter().flatten().map(|index| index.0).max());
             let mut nodes = self.store();
@@ -168,7 +184,8 @@ impl NodeCache {
         check: Option<(&Check, CheckType)>,
     ) -> Result<(), Error> {
         let sent = Instant::now();
-        self.client.consul.register(&self.client.name.of(shard), instance, check).await?;
+        let node = self.store().node_name(shard);
+        self.client.consul.register(&node, instance, check).await?;
         let (mut store, index) = (self.store(), Index::UNKNOWN);
         store.set_instance(shard, &instance.key(), Some(Instance { index, ..(**instance).clone() }), sent);
         if let Some((check, kind)) = check {

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use super::shards::{NodeName, SHARD_META, SOURCE_META, Shard};
 use crate::{
     catalog::config::Config,
-    consul::{Answer, Consul, Node, NodeChecks, NodeServices, Outcome, Write},
+    consul::{Answer, Consul, Node, NodeChecks, NodeServices, Write},
     servers::Error,
 };
 
@@ -63,10 +63,5 @@ impl NodeClient {
 
     pub async fn checks(&self, shard: Shard) -> Result<NodeChecks, Error> {
         Ok(self.consul.node_checks(&self.name.of(shard), None, Box::new(|_| None)).await?.value)
-    }
-
-    pub async fn transact(&self, ops: &[Op]) -> Result<Outcome, Error> {
-        let writes: Vec<_> = ops.iter().map(|op| (self.name.of(op.shard), &op.write)).collect();
-        self.consul.transact(&writes).await
     }
 }

@@ -13,7 +13,7 @@ pub fn tag_in_key(tag: &str) -> String {
     if is_plain { tag.into() } else { format!("{:012x}", fingerprint(&[tag])) }
 }
 
-/// One of our nodes, by number.
+/// One of our nodes, by number. Those under an earlier node name are numbered from `MAX_COUNT` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Shard(pub u16);
 
@@ -21,6 +21,10 @@ impl Shard {
     /// The configured node itself.
     pub const BASE: Self = Self(0);
     pub const MAX_COUNT: u16 = 1024;
+
+    pub fn is_former(self) -> bool {
+        self.0 >= Self::MAX_COUNT
+    }
 
     /// Jump consistent hashing (Lamping and Veach): a change of `count` moves as few names as can be.
     pub fn of(name: &str, count: u16) -> Self {
@@ -36,7 +40,7 @@ impl Shard {
 }
 
 /// The value of `-consul-node-name`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeName(pub String);
 
 impl NodeName {

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::{
     client::Op,
+    former::Former,
     merge_map::{MergeMap, OpenRead},
-    shards::Shard,
+    shards::{NodeName, Shard},
 };
 use crate::consul::{
     Check, Index, Instance, InstanceKey, Namespace, Node, NodeChecks, NodeServices, ServiceName, Write,
@@ -33,7 +34,12 @@ struct NodeContents {
 pub struct NodeStore {
     shards: BTreeMap<Shard, NodeContents>,
     by_name: HashMap<ServiceName, BTreeSet<(Shard, CompactString)>>,
+    own_node: NodeName,
     own_tag: CompactString,
+    /// Each with its nodes, the one with the claim first.
+    formers: Vec<(Former, Vec<Shard>)>,
+    /// The names of the shards that are `Shard::is_former`. A number is never given to another name.
+    former_nodes: BTreeMap<Shard, String>,
     has_seen_ports: bool,
 }
 
@@ -55,13 +61,67 @@ pub struct Merged {
 pub struct OpenServicesRead(OpenRead<()>, OpenRead<InstanceKey>);
 
 impl NodeStore {
-    pub fn new(own_tag: CompactString) -> Self {
-        Self { own_tag, ..Self::default() }
+    pub fn new(own_node: NodeName, own_tag: CompactString) -> Self {
+        Self { own_node, own_tag, ..Self::default() }
+    }
+
+    pub fn node_name(&self, shard: Shard) -> String {
+        self.former_nodes.get(&shard).cloned().unwrap_or_else(|| self.own_node.of(shard))
+    }
+
+    pub fn is_ours(&self, shard: Shard, instance: &Instance) -> bool {
+        !shard.is_former() && instance.has_tag(&self.own_tag)
+            || self.formers().any(|(former, shards)| shards.contains(&shard) && former.has_tagged(instance))
+    }
+
+    /// The earlier claims that still stand, each with its nodes.
+    pub fn formers(&self) -> impl Iterator<Item = (&Former, &[Shard])> {
+        let stands = |(former, shards): &&(Former, Vec<Shard>)| {
+            shards.first().and_then(|base| self.record(*base)).is_some_and(|node| former.is_marked_on(node))
+        };
+        self.formers.iter().filter(stands).map(|(former, shards)| (former, &shards[..]))
+    }
+
+    /// Returns the nodes that have to be read for it, or `None` if nothing has changed.
+    pub fn set_formers(&mut self, formers: Vec<Former>) -> Option<Vec<Shard>> {
+        if self.formers.iter().map(|(former, _)| former).eq(&formers) {
+            return None;
+        }
+        let mut outdated: BTreeSet<_> = self.formers.drain(..).flat_map(|(_, shards)| shards).collect();
+        for former in formers {
+            let shards: Vec<_> = former.nodes().map(|name| self.shard_for(name)).collect();
+            outdated.extend(&shards);
+            self.formers.push((former, shards));
+        }
+        Some(outdated.into_iter().collect())
+    }
+
+    fn shard_for(&mut self, name: &str) -> Shard {
+        let known = self.former_nodes.iter().find(|(_, known)| *known == name).map(|(shard, _)| *shard);
+        self.own_node.shard_named(name).or(known).unwrap_or_else(|| {
+            let last = self.former_nodes.keys().next_back();
+            let shard = Shard(last.map_or(Shard::MAX_COUNT, |last| last.0.saturating_add(1)));
+            self.former_nodes.insert(shard, name.into());
+            shard
+        })
+    }
+
+    /// A node that we have left counts as empty, whatever a reply says. So it drops out of the cache.
+    fn unless_left<T: Default>(&self, shard: Shard, reply: T) -> T {
+        let is_left = shard.is_former() && self.formers.iter().all(|(_, shards)| !shards.contains(&shard));
+        if is_left { T::default() } else { reply }
     }
 
     /// Whether any of our instances has `Ports`, or has had them since this process started.
     pub fn has_seen_ports(&self) -> bool {
         self.has_seen_ports
+    }
+
+    /// For instances that were read before they were known to be ours.
+    pub fn look_for_ports(&mut self) {
+        let has_ports =
+            |shard: &Shard| self.instances_on(*shard).any(|one| !one.ports.is_empty() && self.is_ours(*shard, one));
+        self.has_seen_ports |= self.shards.keys().any(has_ports);
     }
 
     pub fn record(&self, shard: Shard) -> Option<&Node> {
@@ -91,8 +151,12 @@ impl NodeStore {
         self.by_name.keys()
     }
 
-    pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        self.shards.values().flat_map(|contents| contents.instances.rows().values())
+    pub fn instances_on(&self, shard: Shard) -> impl Iterator<Item = &Arc<Instance>> {
+        self.shards.get(&shard).into_iter().flat_map(|contents| contents.instances.rows().values())
+    }
+
+    pub fn count_ours(&self) -> usize {
+        self.shards.keys().map(|shard| self.instances_on(*shard).filter(|one| self.is_ours(*shard, one)).count()).sum()
     }
 
     /// The nodes that exist, and how many instances each has.
@@ -106,10 +170,6 @@ impl NodeStore {
         self.shards
             .get(&shard)
             .is_some_and(|on| !on.partial && on.instances.rows().is_empty() && on.checks.rows().is_empty())
-    }
-
-    pub fn has_instances(&self, shard: Shard, tag: &str) -> bool {
-        self.shards.get(&shard).is_some_and(|on| on.instances.rows().values().any(|instance| instance.has_tag(tag)))
     }
 
     /// Those that belong to no instance.
@@ -141,6 +201,7 @@ impl NodeStore {
         reply: NodeServices,
         partial: bool,
     ) -> Merged {
+        let reply = self.unless_left(shard, reply);
         let contents = self.contents(shard);
         contents.partial = partial;
         let record = contents.record.merge(read.0, reply.node.into_iter().map(|node| ((), node)).collect());
@@ -161,6 +222,7 @@ impl NodeStore {
     }
 
     pub fn merge_checks(&mut self, shard: Shard, read: OpenRead<InstanceKey>, reply: NodeChecks) -> Merged {
+        let reply = self.unless_left(shard, reply);
         let merge = self.contents(shard).checks.merge(read, reply);
         let instances = merge.changed.iter().filter_map(|(key, _)| self.instance(shard, key));
         let of_node = merge.changed.iter().any(|(key, _)| key.id.is_empty()).then_some(Drift::Node);
@@ -179,7 +241,7 @@ impl NodeStore {
     ) -> impl Iterator<Item = ServiceName> + use<> {
         let (old, new) = (before.map(Instance::service_name), self.instance(shard, key).map(|now| now.service_name()));
         self.has_seen_ports |=
-            self.instance(shard, key).is_some_and(|now| !now.ports.is_empty() && now.has_tag(&self.own_tag));
+            self.instance(shard, key).is_some_and(|now| !now.ports.is_empty() && self.is_ours(shard, now));
         let entry = (shard, key.id.clone());
         if let Some(old) = &old
             && let Some(entries) = self.by_name.get_mut(old)

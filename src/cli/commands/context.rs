@@ -18,8 +18,8 @@ use crate::{
     },
     consul::Consul,
     display, kubernetes,
-    kubernetes::{Owner, Reflector},
-    status::{Diagnosis, Status, Subject},
+    kubernetes::{Connected, OtherLeases, Owner, Reflector},
+    status::{Condition, Diagnosis, Status, Subject},
     to_consul, to_k8s,
     to_k8s::ImportInformer,
 };
@@ -33,7 +33,7 @@ pub struct Context {
     pub status: Status,
     pub output: Output,
     pub timeout: Duration,
-    kubernetes: OnceCell<Client>,
+    kubernetes: OnceCell<Connected>,
 }
 
 impl Context {
@@ -44,9 +44,13 @@ impl Context {
     }
 
     /// Built on first use, since some runs need no Kubernetes and have none.
-    pub(super) async fn kubernetes(&self) -> Result<Client, Failure> {
+    pub(super) async fn connected(&self) -> Result<&Connected, Failure> {
         let connect = || kubernetes::connect(self.settings.kubeconfig.as_deref());
-        self.kubernetes.get_or_try_init(connect).await.cloned().map_err(Failure::Usage)
+        self.kubernetes.get_or_try_init(connect).await.map_err(Failure::Usage)
+    }
+
+    pub(super) async fn kubernetes(&self) -> Result<Client, Failure> {
+        Ok(self.connected().await?.client.clone())
     }
 
     /// What Kubernetes holds of imports just now.
@@ -58,7 +62,23 @@ impl Context {
     }
 
     pub(super) async fn owner(&self, exports: &to_consul::Config) -> Result<Owner, Failure> {
-        exports.owner.resolve(self.kubernetes()).await
+        let owner = exports.owner.resolve(self.kubernetes()).await?;
+        Ok(match &exports.lease {
+            Some(lease) => owner.with_lease(lease, self.kubernetes().await?).await?,
+            None => owner,
+        })
+    }
+
+    /// Has the cache count as ours what the sync would move. Returns what it would leave stranded.
+    pub(super) async fn other_claims(
+        &self,
+        rules: &to_consul::Rules,
+        owner: &Owner,
+    ) -> Result<Vec<Condition>, Failure> {
+        let catalog = &self.catalog;
+        let staying = to_consul::take_over(to_consul::other_claims(catalog, rules, owner).await?, catalog).await?;
+        let abandoned = to_consul::abandoned(staying, &mut OtherLeases::for_command(self.kubernetes().await?)).await;
+        Ok(to_consul::stranded(&abandoned, catalog, rules).await?)
     }
 
     pub(super) async fn check_flags(&self) -> Result<(), Failure> {

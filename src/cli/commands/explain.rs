@@ -93,7 +93,7 @@ impl Explainer {
     }
 
     fn export(&mut self, name: &ServiceName, exports: &ExportPreview) {
-        let verdict = claim(&exports.nodes.store(), &exports.config().rules, exports.owner.id.as_deref());
+        let verdict = claim(&exports.nodes.store(), &exports.config().rules, &exports.owner);
         if let Err(foreign) = verdict {
             return self.report.problems.push(*foreign);
         }

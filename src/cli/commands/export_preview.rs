@@ -21,6 +21,7 @@ pub struct ExportPreview<'a> {
     pub tracker: NameTracker,
     pub nodes: &'a NodeCache,
     pub owner: Owner,
+    pub stranded: Vec<Condition>,
     pub survey: RefCell<Survey<ServiceName>>,
 }
 
@@ -38,7 +39,9 @@ impl<'a> ExportPreview<'a> {
         let is_listing = |stores: &GatewayStores| stores.states().any(|state| *state == SyncState::Listing);
         informer.cluster.until(|cluster| !cluster.gateway_api.as_deref().is_some_and(is_listing)).await;
         let owner = context.owner(config).await?;
+        let stranded = context.other_claims(&config.rules, &owner).await?;
         let tracker = NameTracker::new(config, informer, context.catalog.namespace());
+        tracker.set_former_tags(Some(nodes.store().formers().map(|(former, _)| former.tag.clone()).collect()));
 
         // A first pass shows which Nodes matter.
         let wanted: BTreeSet<_> = {
@@ -53,9 +56,8 @@ impl<'a> ExportPreview<'a> {
         tracker.informer.nodes.want(&wanted);
         let is_known = |cluster: &Cluster| wanted.iter().all(|node| !matches!(cluster.node(node), NodeLookup::Pending));
         tracker.informer.cluster.until(is_known).await;
-        let survey =
-            to_consul::survey(&tracker, nodes, owner.id.as_deref(), context.settings.removal_guard).await.into();
-        Ok(Self { tracker, nodes, owner, survey })
+        let survey = to_consul::survey(&tracker, nodes, &owner, context.settings.removal_guard).await.into();
+        Ok(Self { tracker, nodes, owner, stranded, survey })
     }
 
     pub fn config(&self) -> &to_consul::Config {
@@ -96,7 +98,9 @@ impl<'a> ExportPreview<'a> {
             for step in &plan.steps {
                 let creation = create_node(step.subject.shard, &self.nodes.store(), rules);
                 changes.extend(creation.map(|creation| self.simulate_node(creation)));
-                changes.push(Change { fields: step.fields(&rules.node), ..step.change(&rules.node) });
+                let nodes = self.nodes.store();
+                changes.push(Change { fields: step.fields(&nodes), ..step.change(&nodes) });
+                drop(nodes);
                 step.ops.iter().for_each(|op| self.simulate_op(op));
             }
             if !plan.unfinished {

@@ -13,7 +13,9 @@ use crate::{
     cli::failure::Failure,
     status::{Action, Diagnosis, Subject},
     to_consul,
-    to_consul::{PortMemory, claim, find_old_agents, find_stranded, node_conditions, remark_shards, surplus_shards},
+    to_consul::{
+        PortMemory, claim, find_old_agents, finished_moves, leave, node_conditions, remark_shards, surplus_shards,
+    },
     to_k8s,
 };
 
@@ -51,9 +53,9 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     let mut report = Report { problems: context.status.conditions.list(), ..Report::default() };
     report.problems.retain(|problem| problem.subject != Subject::ConsulGrpc);
     if let Some(exports) = &exports {
-        let (config, owner) = (exports.config(), exports.owner.id.as_deref());
+        let config = exports.config();
         report.problems.extend(to_consul::lint(config, &exports.tracker.lock().cluster));
-        report.problems.extend(find_stranded(&context.catalog, &config.rules, owner).await?);
+        report.problems.extend(exports.stranded.clone());
         report.problems.extend(find_old_agents(&context.catalog, &config.rules).await.ok().flatten());
         plan_exports(exports, imports.as_mut(), &mut report).await?;
     }
@@ -74,7 +76,7 @@ async fn plan_exports(
 ) -> Result<(), Failure> {
     let rules = &exports.config().rules;
     report.problems.extend(exports.owner.condition.clone());
-    let verdict = claim(&exports.nodes.store(), rules, exports.owner.id.as_deref());
+    let verdict = claim(&exports.nodes.store(), rules, &exports.owner);
     match verdict {
         Ok(step) => report.changes.extend(step.map(|step| exports.simulate_node(step))),
         Err(foreign) => {
@@ -100,7 +102,9 @@ async fn plan_exports(
     let (tracked, nodes) = (exports.tracker.lock(), exports.nodes.store());
     let record = ports.step(tracked.inputs(&nodes));
     let surplus = if can_tell_vacancy { surplus_shards(&nodes, rules) } else { Vec::new() };
-    let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus);
+    let left =
+        finished_moves(&nodes).into_iter().filter_map(|(shard, tag)| leave(shard, &tag, can_tell_vacancy, &nodes));
+    let tidying = record.into_iter().chain(remark_shards(&nodes, rules)).chain(surplus).chain(left);
     report.changes.extend(tidying.map(|step| step.change));
     report.problems.extend(node_conditions(&nodes, rules));
     Ok(())

@@ -21,6 +21,7 @@ use super::{
     values::{Listen, Pairs, Sources},
 };
 use crate::{
+    kubernetes::OwnerSetting,
     kubernetes::parse_selector,
     reconcile::RemovalLimit,
     servers::{Token, basic_auth},
@@ -242,9 +243,9 @@ pub struct Exports {
     /// Write Consul's Ports, which needs 1.22 or later. Unset, they are written once any of our instances has them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
     pub consul_multiport: Option<bool>,
-    /// Claim the node and tag under this ID, or with auto under the cluster's own
-    #[arg(long, value_name = "ID", value_parser = values::tag)]
-    pub owner_id: Option<String>,
+    /// Claim the node and tag under this ID, or with auto under the cluster's own. An empty value claims nothing
+    #[arg(long, value_name = "ID", default_value = "auto", value_parser = values::owner)]
+    pub owner_id: OwnerSetting,
     /// Give a new node the address ::1 instead of 127.0.0.1
     #[arg(long)]
     pub dual_stack: bool,

@@ -40,6 +40,7 @@ pub struct Settings {
     pub imports: Option<to_k8s::Config>,
     /// consul-k8s's purge minds the tag only if it is given.
     pub given_tag: Option<String>,
+    pub owner: OwnerSetting,
     pub interval: Duration,
     pub removal_guard: RemovalGuard,
     pub heartbeat: Option<Duration>,
@@ -52,6 +53,7 @@ impl Settings {
     pub fn new(flags: Flags) -> Result<Self, String> {
         let Flags { general, servers, security, exports, imports, enterprise, operation } = flags;
         let (interval, given_tag) = (general.consul_write_interval, exports.consul_k8s_tag.clone());
+        let owner = exports.owner_id.clone();
         let tag = CompactString::from(given_tag.as_deref().unwrap_or(DEFAULT_TAG));
         let catalog = catalog::Config {
             node: NodeName(exports.consul_node_name.clone()),
@@ -75,6 +77,9 @@ impl Settings {
         let domain = imports.consul_domain.clone();
         let mut imports = general.to_k8s.then(|| to_k8s::Config { rules: import_rules(imports, &tag), interval });
         let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, domain, &general));
+        if let Some(exports) = &mut exports {
+            (exports.lease, exports.rules.remedies) = (operation.leader_elect.then(|| lease.key()), remedies);
+        }
         if let (Some(imports), Some(exports)) = (&mut imports, &mut exports) {
             exports.rules.import_namespaces = Some(imports.rules.into_namespaces.clone());
             imports.rules.export_namespaces = exports.selection.namespaces.clone();
@@ -99,6 +104,7 @@ impl Settings {
             consul,
             catalog,
             given_tag,
+            owner,
             lease,
         })
     }
@@ -236,6 +242,7 @@ fn export_settings(
             node_port_address: flags.node_port_sync_type,
             multiport: flags.consul_multiport,
             import_namespaces: None,
+            remedies: Remedies::default(),
         },
         selection: Selection {
             namespaces: source_namespaces,
@@ -243,11 +250,8 @@ fn export_settings(
             ingresses: flags.enable_ingress,
             gateway_api: flags.enable_gateway_api,
         },
-        owner: match flags.owner_id {
-            Some(id) if id.eq_ignore_ascii_case("auto") => OwnerSetting::Auto,
-            Some(id) => OwnerSetting::Named(id),
-            None => OwnerSetting::Nobody,
-        },
+        owner: flags.owner_id,
+        lease: None,
         namespace_policy: enterprise.consul_cross_namespace_acl_policy,
         interval: general.consul_write_interval,
     }

@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::flags::VARIABLES;
 use crate::{
     fixtures::{settings, try_settings},
-    kubernetes::marks,
+    kubernetes::annotation_keys::WRITTEN_BY_US,
     servers::{CredentialsConfig, discovery::source::Source},
     status::{Recorder, Side, Status},
 };
@@ -129,12 +129,11 @@ fn the_reference_lists_every_flag_with_its_default_and_variables() {
 
 #[test]
 fn the_reference_lists_every_annotation() {
-    let sources =
-        [include_str!("../../to_consul/select/annotations.rs"), include_str!("../../to_k8s/resources/declaration.rs")];
-    let constants = sources.iter().flat_map(|source| source.lines()).filter(|line| line.starts_with("pub const"));
+    let constants =
+        include_str!("../../kubernetes/annotation_keys.rs").lines().filter(|line| line.starts_with("pub const"));
     let in_code = constants
         .filter_map(|line| line.split('"').nth(1))
-        .chain([marks::SYNC, marks::IMPORT])
+        .filter(|name| !WRITTEN_BY_US.contains(name))
         .map(|name| if name.ends_with('-') { format!("{name}KEY") } else { name.into() });
     assert_eq!(first_cells("Annotations"), in_code.collect());
 }

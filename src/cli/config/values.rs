@@ -13,7 +13,7 @@ use wildmatch::WildMatch;
 use crate::{
     catalog::Shard,
     input,
-    kubernetes::{is_dns_label, is_dns_name},
+    kubernetes::{OwnerSetting, is_dns_label, is_dns_name},
     reconcile::RemovalLimit,
     servers::discovery::source::{Source, parse_sources},
 };
@@ -104,6 +104,15 @@ pub fn node_name(value: &str) -> Parsed<String> {
 
 pub fn tag(value: &str) -> Parsed<String> {
     require((1..=255).contains(&value.len()), "write 1 to 255 characters").map(|()| value.to_owned())
+}
+
+pub fn owner(value: &str) -> Parsed<OwnerSetting> {
+    require(value.len() <= 255, "write at most 255 characters")?;
+    Ok(match value {
+        "" => OwnerSetting::Nobody,
+        _ if value.eq_ignore_ascii_case("auto") => OwnerSetting::Auto,
+        _ => OwnerSetting::Named(value.to_owned()),
+    })
 }
 
 pub fn namespace(value: &str) -> Parsed<String> {

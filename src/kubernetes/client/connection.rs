@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, Response, StatusCode, header::RETRY_AFTER};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
@@ -14,7 +15,10 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::{credentials, kubeconfig::ConfigSource};
-use crate::{certificate, certificate::Fault, display::printable, kubernetes::client, status::Diagnosis};
+use crate::{
+    certificate, certificate::Fault, display::printable, fingerprint::fingerprint, kubernetes::client,
+    status::Diagnosis,
+};
 
 /// Watches are renewed more often than this, so a connection that is silent for longer is dead.
 const SILENCE_LIMIT: Duration = Duration::from_secs(90);
@@ -37,11 +41,21 @@ struct Connection {
     last_renewal: tokio::sync::Mutex<(Instant, Result<(), Diagnosis>)>,
 }
 
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Diagnosis> {
+#[derive(Clone)]
+pub struct Connected {
+    pub client: Client,
+    /// The hash of the API server's CA. It is all that tells one cluster from another without any right.
+    pub authority: String,
+}
+
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Connected, Diagnosis> {
     let source = ConfigSource::find(kubeconfig)?;
+    let first_root = source.config().await?.root_cert.into_iter().flatten().next().unwrap_or_default();
+    let authority = format!("{:012x}", fingerprint(&[&BASE64_STANDARD.encode(first_root)]));
     let current = Mutex::new(build(&source).await?);
     let connection = Arc::new(Connection { source, current, last_renewal: (Instant::now(), Ok(())).into() });
-    Ok(Client::new(tower::service_fn(move |request| connection.clone().send(request)), "default"))
+    let client = Client::new(tower::service_fn(move |request| connection.clone().send(request)), "default");
+    Ok(Connected { client, authority })
 }
 
 async fn build(source: &ConfigSource) -> Result<Current, Diagnosis> {

@@ -84,4 +84,4 @@ pub async fn is_denial(client: &Client, status: Option<StatusCode>) -> bool {
 }
 
 pub use access::Access;
-pub use connection::connect;
+pub use connection::{Connected, connect};

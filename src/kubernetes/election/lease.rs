@@ -48,6 +48,12 @@ pub struct LeaseConfig {
     pub duration: Duration,
 }
 
+impl LeaseConfig {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+}
+
 /// Another's hold on the Lease, and when it was last seen to be renewed.
 struct Observed {
     holder: String,
@@ -127,7 +133,7 @@ impl Election {
     }
 
     async fn campaign(&mut self) {
-        let subject = Subject::Lease(ObjectKey::new(&self.config.namespace, &self.config.name));
+        let subject = Subject::Lease(self.config.key());
         self.blocker.wait_for(format_args!("{subject} has not been read yet"));
         let longest = self.config.duration.mul_f64(RENEW_AFTER);
         let mut backoff = Backoff::between(Duration::from_millis(50), longest);

@@ -3,7 +3,9 @@
 mod handover;
 mod leadership;
 mod lease;
+mod others;
 
 pub use handover::Fitness;
 pub use leadership::{Leadership, Role};
 pub use lease::{Election, LeaseConfig};
+pub use others::{Liveness, OtherLeases};

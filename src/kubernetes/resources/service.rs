@@ -5,7 +5,11 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrS
 use kube::core::{Selector, SelectorExt};
 
 use super::decoded::{Decoded, all_compact, compact};
-use crate::{kubernetes::{annotation_keys::Key, informer::Stored}, object_key::ObjectKey, status::Subject};
+use crate::{
+    kubernetes::{annotation_keys::Key, informer::Stored},
+    object_key::ObjectKey,
+    status::Subject,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ServiceType {

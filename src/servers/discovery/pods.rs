@@ -10,7 +10,7 @@ use crate::{kubernetes, kubernetes::client, status::Diagnosis};
 
 pub async fn list(query: &PodQuery) -> Result<Vec<IpAddr>, Diagnosis> {
     // Built anew each time, so that a rotated kubeconfig is picked up.
-    let client = kubernetes::connect(query.kubeconfig.as_deref()).await?;
+    let client = kubernetes::connect(query.kubeconfig.as_deref()).await?.client;
     let params = ListParams {
         label_selector: query.label_selector.clone(),
         field_selector: query.field_selector.clone(),

@@ -6,13 +6,15 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    claim::claim,
+    claim::{claim, describe_claim},
+    other_claims::{finished_moves, leave},
     port_memory::PortMemory,
     steps::{NodeStep, node_conditions, remark_shards, surplus_shards},
 };
 use crate::{
     backoff::Backoff,
     catalog::{NodeCache, Shard},
+    kubernetes::Owner,
     servers::Error,
     status::{Blocker, Condition, Diagnosis, Reason, Reporter, Status, Subject},
     to_consul::{
@@ -36,12 +38,14 @@ pub enum Permission {
 /// Holds the claim, writes the record of ports, and tidies up shards.
 pub struct NodeKeeper<'a> {
     rules: &'a Rules,
-    owner: Option<&'a str>,
+    owner: &'a Owner,
     nodes: &'a NodeCache,
     /// Until a node changes, the claim needs no second look.
     claim_holds: bool,
     claim_backoff: Backoff,
     claim_blocker: Blocker,
+    /// Once in a term, or two writers with different rights would take turns at it.
+    has_described_claim: bool,
     /// Writes of the record of ports that have failed in a row.
     record_failures: u32,
     record_refusal: Reporter,
@@ -50,7 +54,7 @@ pub struct NodeKeeper<'a> {
 }
 
 impl<'a> NodeKeeper<'a> {
-    pub fn new(rules: &'a Rules, owner: Option<&'a str>, nodes: &'a NodeCache, status: &Status) -> Self {
+    pub fn new(rules: &'a Rules, owner: &'a Owner, nodes: &'a NodeCache, status: &Status) -> Self {
         Self {
             rules,
             owner,
@@ -58,6 +62,7 @@ impl<'a> NodeKeeper<'a> {
             claim_holds: false,
             claim_backoff: Backoff::slow(),
             claim_blocker: status.blocker(),
+            has_described_claim: false,
             record_failures: 0,
             record_refusal: status.conditions.reporter(),
             needs_tidying: true,
@@ -162,9 +167,17 @@ impl<'a> NodeKeeper<'a> {
             return Ok(());
         }
         self.conditions.set(node_conditions(&self.nodes.store(), self.rules));
+        if !self.has_described_claim {
+            let step = describe_claim(&self.nodes.store(), self.rules, self.owner);
+            self.has_described_claim = match step {
+                Some(step) => writer.write_node(step).await? != StepResult::Stale,
+                None => true,
+            };
+        }
         // Deleting a node deletes whatever is on it, so it is read once more.
-        let surplus: Vec<_> =
+        let mut surplus: Vec<_> =
             surplus_shards(&self.nodes.store(), self.rules).iter().map(|step| step.op.shard).collect();
+        surplus.extend(finished_moves(&self.nodes.store()).into_iter().map(|(shard, _)| shard));
         let may_remove = !surplus.is_empty() && self.nodes.can_tell_vacancy().await?;
         self.nodes.refresh(surplus).await?;
         let mut steps = remark_shards(&self.nodes.store(), self.rules);
@@ -173,6 +186,13 @@ impl<'a> NodeKeeper<'a> {
         }
         for step in steps {
             writer.write_node(step).await?;
+        }
+        let finished = finished_moves(&self.nodes.store());
+        for (shard, tag) in finished {
+            let step = leave(shard, &tag, may_remove, &self.nodes.store());
+            if let Some(step) = step {
+                writer.write_node(step).await?;
+            }
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 mod claim;
 mod keeper;
 mod old_agents;
+mod other_claims;
 mod port_memory;
 mod steps;
-mod stranded;
 
-pub use claim::{claim, claim_key, claimed_tag, release, respect_claim};
+pub use claim::{Claim, claim, claim_key, release, respect_claim};
 pub use keeper::{NodeKeeper, Permission};
 pub use old_agents::{find_old_agents, report_old_agents};
+pub use other_claims::{OtherClaim, abandoned, finished_moves, leave, other_claims, stranded, take_over};
 pub use port_memory::{PodPort, PortMemory, last_port, writes_ports};
 pub use steps::{NodeStep, agents_node, create_node, node_conditions, remark_shards, surplus_shards};
-pub use stranded::{find_stranded, report_stranded};

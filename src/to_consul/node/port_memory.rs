@@ -94,7 +94,7 @@ impl PortMemory {
         let before = node.meta.clone();
 
         let is_needed = |name: &ServiceName| {
-            let has_instances = nodes.named(name).any(|(_, instance)| instance.has_tag(tag));
+            let has_instances = inputs.ours(name).next().is_some();
             let is_gone = index.services_of(name).is_empty() && cluster.knows_what_is_gone(None);
             !has_instances && !is_gone
         };

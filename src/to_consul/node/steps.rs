@@ -61,10 +61,16 @@ pub fn remark_shards(nodes: &NodeStore, rules: &Rules) -> Vec<NodeStep> {
         let mut node = nodes.record(shard).filter(|node| !node.meta.contains_key(SHARD_META))?.clone();
         node.meta.extend(new_node(shard, rules).meta);
         nodes
-            .has_instances(shard, &rules.tag)
+            .instances_on(shard)
+            .any(|instance| nodes.is_ours(shard, instance))
             .then(|| NodeStep::put(shard, Action::Update, node, "marked as a shard again".into()))
     };
-    nodes.sizes().map(|(shard, _)| shard).filter(|shard| *shard != Shard::BASE).filter_map(remark).collect()
+    nodes
+        .sizes()
+        .map(|(shard, _)| shard)
+        .filter(|shard| *shard != Shard::BASE && !shard.is_former())
+        .filter_map(remark)
+        .collect()
 }
 
 /// An agent has this check on its own node.
@@ -82,7 +88,7 @@ pub fn node_conditions(nodes: &NodeStore, rules: &Rules) -> Vec<Condition> {
     taken.into_iter().chain(suggest_shards(nodes, rules)).collect()
 }
 
-/// Empty shards beyond the configured number.
+/// Empty shards beyond the configured number, and those under an earlier node name.
 pub fn surplus_shards(nodes: &NodeStore, rules: &Rules) -> Vec<NodeStep> {
     let removal = |shard| {
         let node = nodes.record(shard).filter(|node| node.meta.contains_key(SHARD_META))?;

@@ -43,9 +43,9 @@ pub enum Repairs {
 }
 
 impl<'a> Inputs<'a> {
-    /// The instances of this name that have our tag.
+    /// The instances of this name that are ours.
     pub fn ours(self, name: &ServiceName) -> impl Iterator<Item = (Shard, &'a Arc<Instance>)> + use<'a> {
-        self.nodes.named(name).filter(move |(_, instance)| instance.has_tag(&self.rules.tag))
+        self.nodes.named(name).filter(move |(shard, instance)| self.nodes.is_ours(*shard, instance))
     }
 
     /// Those under which Consul has an instance of ours.

@@ -172,7 +172,7 @@ impl<'a> Comparer<'a> {
             self.plan.wanted.push(wanted.clone());
             let copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
             match nodes.instance(self.shard, &wanted.instance.key()) {
-                Some(foreign) if !foreign.has_tag(&rules.tag) => _ = taken.get_or_insert(foreign),
+                Some(foreign) if !nodes.is_ours(self.shard, foreign) => _ = taken.get_or_insert(foreign),
                 // Newer servers rename no instance, so the old one has to go first.
                 Some(renamed) if (&renamed.name, &renamed.id) != (&wanted.instance.name, &wanted.instance.id) => {
                     stored.remove(renamed.id.as_str());
@@ -189,7 +189,7 @@ impl<'a> Comparer<'a> {
 
         let mut found = desired.finish();
         if let Some(foreign) = taken {
-            let (id, node, tag) = (&foreign.id, rules.node.of(self.shard), &rules.tag);
+            let (id, node, tag) = (&foreign.id, nodes.node_name(self.shard), &rules.tag);
             let cause = format!("instance {id} on node {node} lacks the tag {tag}, so it is not ours to overwrite");
             let why = Diagnosis::new(cause).with_fix("deregister it, or purge the earlier tag if that has changed");
             found.conditions.extend(conditions_of(self.name, &found.services, Reason::Taken, &why));

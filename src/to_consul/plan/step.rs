@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use super::readiness;
 use crate::{
-    catalog::{NodeName, Op, Shard},
+    catalog::{NodeStore, Op, Shard},
     consul::{Check, Index, Instance, NamedPort, Write},
     status::{Action, Change, Field, Side},
 };
@@ -30,7 +30,7 @@ impl Registration {
         self.check.as_ref().map_or("unchecked", |check| &check.state.status)
     }
 
-    fn fields(&self, node: &NodeName) -> BTreeMap<String, String> {
+    fn fields(&self, nodes: &NodeStore) -> BTreeMap<String, String> {
         let Instance { address, port, ports, tags, meta, weights, .. } = &*self.instance;
         let mut ports: Vec<_> = ports
             .iter()
@@ -38,7 +38,7 @@ impl Registration {
             .collect();
         ports.sort();
         let plain = [
-            ("node", Some(node.of(self.shard))),
+            ("node", Some(nodes.node_name(self.shard))),
             ("address", Some(address.to_string())),
             ("port", Some(port.to_string())),
             ("ports", (!ports.is_empty()).then(|| ports.join(", "))),
@@ -176,11 +176,11 @@ impl Step {
     }
 
     /// For the log. An update names the fields that change.
-    pub fn change(&self, node: &NodeName) -> Change {
+    pub fn change(&self, nodes: &NodeStore) -> Change {
         let instance = &self.subject.instance;
         let mut detail = format!("{} {}", instance.socket(), self.subject.health());
         if self.before.is_some() {
-            let names: Vec<_> = self.fields(node).into_iter().map(|field| field.name).collect();
+            let names: Vec<_> = self.fields(nodes).into_iter().map(|field| field.name).collect();
             detail = format!("{detail} ({})", if names.is_empty() { "check".into() } else { names.join(", ") });
         }
         Change {
@@ -194,12 +194,12 @@ impl Step {
     }
 
     /// For a plan: every field that is set or changed.
-    pub fn fields(&self, node: &NodeName) -> Vec<Field> {
+    pub fn fields(&self, nodes: &NodeStore) -> Vec<Field> {
         if self.action == Action::Remove {
             return Vec::new();
         }
-        let mut before = self.before.as_ref().map(|before| before.fields(node)).unwrap_or_default();
-        let after = self.subject.fields(node).into_iter();
+        let mut before = self.before.as_ref().map(|before| before.fields(nodes)).unwrap_or_default();
+        let after = self.subject.fields(nodes).into_iter();
         let mut fields: Vec<_> =
             after.map(|(name, to)| Field { from: before.remove(&name), to: Some(to), name }).collect();
         fields.extend(before.into_iter().map(|(name, from)| Field { name, from: Some(from), to: None }));

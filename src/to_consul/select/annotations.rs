@@ -10,7 +10,8 @@ use crate::{
     kubernetes::{
         ServicePort, TargetPort,
         annotation_keys::{
-            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SYNC, TAGS, WEIGHT, is_same, near_miss, unknown_key,
+            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SYNC, TAGS, WEIGHT, is_same, near_miss,
+            unknown_key,
         },
     },
     status::Diagnosis,
@@ -123,7 +124,11 @@ impl<'a> Annotations<'a> {
         let port = named.or_else(|| ports.iter().find(targets_it)).or(only);
         port.map(|port| PortChoice::Named(&port.name)).ok_or_else(|| {
             let names: Vec<_> = ports.iter().map(|port| port.name.as_str()).filter(|name| !name.is_empty()).collect();
-            let names = if names.is_empty() { String::new() } else { format!(" ({})", display::excerpt(&names.join(", "), 200)) };
+            let names = if names.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", display::excerpt(&names.join(", "), 200))
+            };
             wrong(PORT, value, &format!("give the name of one of its ports{names}, or a number from 1 to 65535"))
         })
     }

@@ -124,7 +124,11 @@ fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &
         });
     } else if !declares_import {
         // It may be the very key that was meant to have the Service exported, or to declare an import.
-        service.annotations.iter().filter_map(|(key, _)| keys::unknown_key(key)).for_each(|why| report(Reason::Invalid, why));
+        service
+            .annotations
+            .iter()
+            .filter_map(|(key, _)| keys::unknown_key(key))
+            .for_each(|why| report(Reason::Invalid, why));
     }
     if declares_import && rules.import_namespaces.as_ref().is_some_and(|allowed| !allowed.admits(&key.namespace)) {
         let subject = Subject::Declared(key.clone(), service.uid.clone());
@@ -256,8 +260,7 @@ fn source(spec: &Spec, annotations: Annotations, filters: Filters, rules: &Rules
         Use(source)
     } else {
         Invalid(
-            Diagnosis::new(format!("the annotation {} doesn't fit: {need}", keys::ADDRESS))
-                .with_fix("change either"),
+            Diagnosis::new(format!("the annotation {} doesn't fit: {need}", keys::ADDRESS)).with_fix("change either"),
         )
     }
 }

@@ -9,12 +9,12 @@ use super::naming::{Export, NAMESPACE_LEFT_OUT, default_name, name_service, unfi
 use crate::{
     catalog::Shard,
     consul::{Instance, ServiceName},
-    kubernetes::{Cluster, OwnerSetting, Service},
+    kubernetes::{Cluster, Owner, Service},
     object_key::ObjectKey,
     reconcile::Cause,
     to_consul::{
         config::Rules,
-        node::claim_key,
+        node::Claim,
         plan::{Inputs, readiness},
         translate::{NAMESPACE_META, POD_NAME_META, instance_id},
     },
@@ -157,11 +157,18 @@ fn likeliest(renamed: Vec<&Feed>, instances: &[&Instance], inputs: Inputs) -> Op
     }
 }
 
+/// Whether all of our instances are under earlier claims.
+fn is_moving_in(Inputs { nodes, rules, .. }: Inputs) -> bool {
+    let own = nodes.sizes().map(|(shard, _)| shard).filter(|shard| !shard.is_former());
+    nodes.formers().next().is_some()
+        && !own.flat_map(|shard| nodes.instances_on(shard)).any(|one| one.has_tag(&rules.tag))
+}
+
 /// Whether the claim shows that the instances are from this very cluster.
 ///
 /// An ID from `-owner-id=NAME` goes wherever the flags go, to an empty etcd too. So it also takes a pod that is here.
-fn is_same_cluster(owner: Option<&str>, setting: &OwnerSetting, inputs: Inputs) -> bool {
-    let claim = inputs.nodes.record(Shard::BASE).and_then(|node| node.meta.get(&claim_key(&inputs.rules.tag)));
+fn is_same_cluster(owner: &Owner, inputs: Inputs) -> bool {
+    let claim = Claim::on(inputs.nodes.record(Shard::BASE), &inputs.rules.tag);
     let has_its_pod = |name: &ServiceName| {
         let pods = inputs.index.services_of(name).iter().flat_map(|service| inputs.cluster.pods_of(service));
         let pods: HashSet<_> = pods.filter_map(|pod| Some((pod.address.as_str(), pod.target()?.1))).collect();
@@ -169,9 +176,8 @@ fn is_same_cluster(owner: Option<&str>, setting: &OwnerSetting, inputs: Inputs) 
             instance.meta.get(POD_NAME_META).is_some_and(|pod| pods.contains(&(instance.address.as_str(), pod)))
         })
     };
-    owner.is_some()
-        && claim.map(String::as_str) == owner
-        && (*setting == OwnerSetting::Auto || inputs.index.names().any(has_its_pod))
+    let is_claimed = claim.map_or_else(|| is_moving_in(inputs), |claim| claim.is_of(owner));
+    is_claimed && (!owner.cluster_ids.is_empty() || inputs.index.names().any(has_its_pod))
 }
 
 /// Those of the name's feeds that may still have an instance in it.
@@ -191,14 +197,9 @@ pub fn needs_tracing(name: &ServiceName, inputs: Inputs) -> bool {
 
 /// A name is left out of the result until the namespaces of its instances have been listed, and if its Services,
 /// or those that were seen to go, are all that it came from.
-pub fn trace(
-    names: Vec<ServiceName>,
-    owner: Option<&str>,
-    setting: &OwnerSetting,
-    inputs: Inputs,
-) -> Vec<(ServiceName, Origin)> {
+pub fn trace(names: Vec<ServiceName>, owner: &Owner, inputs: Inputs) -> Vec<(ServiceName, Origin)> {
     let Inputs { cluster, nodes, rules, .. } = inputs;
-    let is_same_cluster = !names.is_empty() && is_same_cluster(owner, setting, inputs);
+    let is_same_cluster = !names.is_empty() && is_same_cluster(owner, inputs);
     let is_watched = |namespace: &CompactString| {
         rules.source_namespaces.admits(namespace) || cluster.also_watched.contains(namespace)
     };

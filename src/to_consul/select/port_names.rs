@@ -3,7 +3,11 @@
 use compact_str::{CompactString, format_compact};
 
 use super::annotations::MAX_NAME_BYTES;
-use crate::{display, input, kubernetes::{ServicePort, annotation_keys::PORT_NAMES}, status::Diagnosis};
+use crate::{
+    display, input,
+    kubernetes::{ServicePort, annotation_keys::PORT_NAMES},
+    status::Diagnosis,
+};
 
 const MAX_ENTRIES: usize = 64;
 

@@ -1,6 +1,6 @@
 //! Keeps the `NameIndex` current for as long as the replica runs, so that a standby's watch is a witness too.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use compact_str::CompactString;
 use parking_lot::{Mutex, MutexGuard};
@@ -10,9 +10,9 @@ use super::{
     origin::{needs_tracing, still_followed, trace},
 };
 use crate::{
-    catalog::NodeStore,
+    catalog::{NodeStore, tag_in_key},
     consul::{Namespace, ServiceName},
-    kubernetes::{Changed, Cluster, ClusterInformer, Dependency},
+    kubernetes::{Changed, Cluster, ClusterInformer, Dependency, Owner},
     reconcile::{Exported, ExportedNames},
     subscription::{Publisher, Subscription},
     to_consul::{config::Config, plan::Inputs},
@@ -27,6 +27,8 @@ pub struct NameTracker {
     /// The Consul namespace that imports come from.
     imported: Namespace,
     given_up: Publisher<Changed<CompactString>>,
+    /// As they stand in keys. `None` while a new leader has yet to look.
+    former_tags: Mutex<Option<Vec<String>>>,
 }
 
 /// The cluster, and an index that has taken in all of its changes.
@@ -46,6 +48,7 @@ impl NameTracker {
             index: Mutex::default(),
             imported: CompactString::from(implied.unwrap_or_default()).into(),
             given_up: Publisher::default(),
+            former_tags: Mutex::new(Some(Vec::new())),
         };
         tracker.lock().reindex();
         tracker
@@ -66,6 +69,17 @@ impl NameTracker {
             self.given_up.publish([Changed::All]);
         }
         tracked
+    }
+
+    pub fn former_tags(&self) -> Option<Vec<String>> {
+        self.former_tags.lock().clone()
+    }
+
+    pub fn set_former_tags(&self, tags: Option<Vec<String>>) {
+        let mut known = self.former_tags.lock();
+        if mem::replace(&mut *known, tags) != *known {
+            self.given_up.publish([Changed::All]);
+        }
     }
 
     /// Takes in each change as it comes. Never ends.
@@ -110,10 +124,10 @@ impl Tracked<'_> {
     }
 
     /// Finds the origin of each of these names that has instances which its Services don't account for.
-    pub fn trace<'n>(&mut self, names: impl Iterator<Item = &'n ServiceName>, owner: Option<&str>, nodes: &NodeStore) {
+    pub fn trace<'n>(&mut self, names: impl Iterator<Item = &'n ServiceName>, owner: &Owner, nodes: &NodeStore) {
         let inputs = self.inputs(nodes);
         let orphans = names.filter(|name| needs_tracing(name, inputs));
-        for (name, origin) in trace(orphans.cloned().collect(), owner, &self.config.owner, inputs) {
+        for (name, origin) in trace(orphans.cloned().collect(), owner, inputs) {
             self.index.set_origin(name, origin);
         }
     }
@@ -132,6 +146,10 @@ impl ExportedNames for NameTracker {
         } else {
             Exported::Unknown
         }
+    }
+
+    fn may_be_former_tag(&self, tag: &str) -> bool {
+        self.former_tags.lock().as_ref().is_none_or(|tags| !tags.is_empty() && tags.contains(&tag_in_key(tag)))
     }
 
     fn subscribe(&self) -> Arc<Subscription<Changed<CompactString>>> {

@@ -69,8 +69,17 @@ pub fn translate<'a>(
         kept: None,
         multiport: existing.have_ports,
     };
-    let mut search =
-        Search { key, spec, route_port: options.route_port, view, rules, existing, ports, only_port, findings: Findings::default() };
+    let mut search = Search {
+        key,
+        spec,
+        route_port: options.route_port,
+        view,
+        rules,
+        existing,
+        ports,
+        only_port,
+        findings: Findings::default(),
+    };
     let mut targets = find(source, &mut search);
     if let Some((name, number)) = existing.port_to_keep(&targets) {
         search.ports.kept = spec.ports.iter().map(|port| port.name.as_str()).find(|port| *port == name);
@@ -86,7 +95,8 @@ pub fn translate<'a>(
     mistakes.extend(left_out);
     let tags: Arc<Vec<_>> = Arc::new([rules.tag.clone()].into_iter().chain(tags).collect());
     let own_pairs = targets.iter().map(|target| own_meta(target).count()).max();
-    let shared = service_meta(key, spec, (annotations, options), MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
+    let shared =
+        service_meta(key, spec, (annotations, options), MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
     let candidate = |target: Target<'a>| {
         let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let meta = Meta::new(shared.chain(own_meta(&target)));

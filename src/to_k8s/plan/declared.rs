@@ -9,7 +9,10 @@ use crate::{
     catalog::{Coverage, Datacenter, Health},
     consul::ServiceRef,
     display,
-    kubernetes::{annotation_keys::{IMPORT, IMPORT_TAG}, marks},
+    kubernetes::{
+        annotation_keys::{IMPORT, IMPORT_TAG},
+        marks,
+    },
     reconcile::{Cause, Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
@@ -108,8 +111,9 @@ fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> D
     match request.tag.as_ref().filter(|_| !health.members.is_empty()) {
         Some(tag) => Diagnosis::new(format!("no instance of {source} has the tag `{}`", display::excerpt(tag, 255)))
             .with_fix(format!("check the annotation {IMPORT_TAG}")),
-        None => Diagnosis::new(format!("Consul has no service {source}"))
-            .with_fix(format!("check the annotation {IMPORT}")),
+        None => {
+            Diagnosis::new(format!("Consul has no service {source}")).with_fix(format!("check the annotation {IMPORT}"))
+        }
     }
 }
 

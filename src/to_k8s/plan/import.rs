@@ -85,7 +85,10 @@ fn report_loser(name: &str, holder: Option<&str>, inputs: Inputs, plan: &mut Pla
 }
 
 fn plan_new(name: &str, inputs: Inputs, plan: &mut Plan) {
-    if inputs.hold == Hold::Off {
+    let mut tags = inputs.list.names.get(name).into_iter().flatten().flat_map(|spelling| &spelling.tags);
+    // An import that is made of our own export would stay for good.
+    let may_be_our_export = inputs.exports.is_some_and(|exports| tags.any(|tag| exports.may_be_former_tag(tag)));
+    if inputs.hold == Hold::Off && !may_be_our_export {
         plan_winner(name, None, inputs, plan);
     }
     plan.fate = inputs.renamed.get(name).map_or(Fate::Absent, |old| Fate::Replaces(old.clone()));

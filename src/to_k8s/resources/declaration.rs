@@ -10,7 +10,11 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 
 use super::slice::{Family, Port};
-use crate::{display, input, kubernetes::annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_TAG, is_same, unknown_key}, status::Diagnosis};
+use crate::{
+    display, input,
+    kubernetes::annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_TAG, is_same, unknown_key},
+    status::Diagnosis,
+};
 
 const MAX_VALUE_BYTES: usize = 255;
 
@@ -97,7 +101,8 @@ fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result
     Ok(Request {
         name: value(IMPORT, "name", |c| !c.is_control())?.unwrap_or_default().to_lowercase(),
         tag: value(IMPORT_TAG, "tag", |c| !c.is_control())?,
-        datacenter: value(IMPORT_DATACENTER, "datacenter's name", is_in_datacenter_name)?.map(|name| name.to_lowercase()),
+        datacenter: value(IMPORT_DATACENTER, "datacenter's name", is_in_datacenter_name)?
+            .map(|name| name.to_lowercase()),
         is_headless,
         families: families.collect(),
         ports,

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use super::declaration::Declaration;
 use crate::{
     consul::ServiceRef,
-    kubernetes::{Decoded, Stored, annotation_keys::{SOURCE_DATACENTER, SOURCE_NAME, SYNC}},
+    kubernetes::{
+        Decoded, Stored,
+        annotation_keys::{SOURCE_DATACENTER, SOURCE_NAME, SYNC},
+    },
 };
 
 pub const PORT_NAME: &str = "default";

@@ -4,10 +4,9 @@ use super::{finding::Finding, grant};
 use crate::{
     catalog::Shard,
     cli::commands::context::Context,
-    kubernetes::Owner,
     rights,
     servers::{CredentialsConfig, Error},
-    to_consul::{agents_node, claim_key, find_old_agents, respect_claim, writes_ports},
+    to_consul::{Claim, agents_node, find_old_agents, respect_claim, writes_ports},
 };
 
 pub(super) fn failed(error: &Error) -> Finding {
@@ -35,17 +34,19 @@ pub async fn token(context: &Context, commands: &mut Vec<String>) -> Finding {
 
 pub async fn owner(context: &Context) -> Finding {
     let Some(exports) = &context.settings.exports else { return Finding::skip("exports are off") };
-    let Ok(Owner { id: owner, .. }) = context.owner(exports).await else { return Finding::blocked("kubernetes") };
+    let Ok(owner) = context.owner(exports).await else { return Finding::blocked("kubernetes") };
     let node = match context.nodes.records().await {
         Ok(mut records) => records.remove(&Shard::BASE),
         Err(error) => return failed(&error),
     };
-    let claimed = node.as_ref().is_some_and(|node| node.meta.contains_key(&claim_key(&exports.rules.tag)));
-    match (respect_claim(node.as_ref(), &exports.rules.tag, owner.as_deref()), owner) {
-        (Err(claimed), _) => Finding::diagnosed(&claimed.into_diagnosis(), ""),
-        (Ok(()), Some(owner)) if claimed => Finding::ok(format!("claimed by {owner}, which is this installation")),
-        (Ok(()), Some(owner)) => Finding::ok(format!("unclaimed; the sync will claim it as {owner}")),
-        (Ok(()), None) => Finding::ok("unclaimed; with -owner-id, no second cluster could use this node and tag"),
+    if let Err(claimed) = respect_claim(node.as_ref(), &exports.rules, &owner) {
+        return Finding::diagnosed(&claimed.into_diagnosis(), "");
+    }
+    match (Claim::on(node.as_ref(), &exports.rules.tag), owner.id, owner.condition) {
+        (Some(claim), ..) => Finding::ok(format!("claimed by {}, which is this installation", claim.owner)),
+        (None, Some(id), _) => Finding::ok(format!("unclaimed; the sync will claim it as {id}")),
+        (None, None, Some(unreadable)) => Finding::diagnosed(&unreadable.diagnosis, "").into_warning(),
+        (None, None, None) => Finding::ok("unclaimed; with -owner-id, no second cluster could use this node and tag"),
     }
 }
 

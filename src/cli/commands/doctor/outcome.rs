@@ -113,15 +113,15 @@ impl<'a> Outcome<'a> {
 
     pub async fn stranded(&self) -> Finding {
         let Some(exports) = &self.context.settings.exports else { return Finding::skip("exports are off") };
-        let Some(owner) = self.context.owner(exports).await.ok().and_then(|owner| owner.id) else {
+        let Some(owner) = self.context.owner(exports).await.ok().filter(|owner| owner.id.is_some()) else {
             return Finding::skip("without an -owner-id, our other nodes and tags can't be told");
         };
-        match to_consul::find_stranded(&self.context.catalog, &exports.rules, Some(&owner)).await {
+        match self.context.other_claims(&exports.rules, &owner).await {
             Ok(found) => warning(
                 found.into_iter().map(Condition::into_diagnosis),
-                "no other node or tag that the token can read has this owner's instances",
+                "no other node or tag that the token can read has instances that this cluster would leave behind",
             ),
-            Err(error) => failed(&error),
+            Err(failure) => unreadable(&failure),
         }
     }
 }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use crate::{
     backoff::Retry,
-    catalog::{Op, SOURCE_META, Shard},
+    catalog::{Op, SOURCE_META, Shard, tag_in_key},
     cli::{
         commands::{context::Context, terminal::progress},
         failure::Failure,
     },
     consul::{Instance, KeyEntry, Node, Outcome, RejectionKind, TxnFiller},
     failover::{KeyRemoval, key_of, key_removal, prefix_of, remove_key, visible_keys},
+    kubernetes::OwnerSetting,
     rights,
     servers::Error,
-    status::{Change, Condition, Diagnosis},
-    to_consul::{NodeStep, Registration, Step, claim_key, claimed_tag, release, respect_claim},
+    status::{Change, Diagnosis, Remedies},
+    to_consul::{Claim, NodeStep, Registration, Step, release},
 };
 
 /// Which instances a purge takes for ours.
@@ -23,7 +24,7 @@ pub struct Ownership<'a> {
     /// Whether an instance also needs consul-k8s's `external-source` meta.
     pub by_source: bool,
     pub filter: Option<&'a str>,
-    pub owner: Option<String>,
+    pub owner: &'a OwnerSetting,
 }
 
 /// The writes for one node: its instances, then the node or the claim on it.
@@ -39,6 +40,21 @@ impl Ownership<'_> {
                 || instance.meta.pairs().get(SOURCE_META.0).is_some_and(|source| source == SOURCE_META.1))
     }
 
+    fn claims<'n>(&self, node: &'n Node) -> impl Iterator<Item = Claim<'n>> {
+        Claim::all_on(node).filter(|claim| self.tag.is_none_or(|tag| tag_in_key(tag) == claim.tag))
+    }
+
+    /// consul-k8s's cleanup Job may read no ID, and a purge by hand may have no Kubernetes. The sync that they clean up
+    /// after has no election, and so has recorded its cluster's CA.
+    async fn owns(&self, claim: Claim<'_>, context: &Context) -> Result<bool, Failure> {
+        if *self.owner != OwnerSetting::Auto {
+            return Ok(claim.is_of(&self.owner.as_given()));
+        }
+        let Ok(connected) = context.connected().await else { return Ok(claim.authority().is_some()) };
+        let owner = self.owner.resolve(context.kubernetes()).await?;
+        Ok(claim.is_of(&owner) || owner.id.is_none() && claim.authority() == Some(&connected.authority))
+    }
+
     /// The base node comes last, so that its claim holds until the end.
     async fn shards(&self, context: &Context) -> Result<Vec<Shard>, Failure> {
         context.check_flags().await?;
@@ -50,11 +66,10 @@ impl Ownership<'_> {
             return Err(Failure::Runtime(Diagnosis::new(cause).with_fix("use the sync's token"), Retry::Useless));
         }
         let records = context.nodes.records().await?;
-        let base = records.get(&Shard::BASE);
-        let claimed = base.iter().flat_map(|node| node.meta.keys()).filter_map(|key| claimed_tag(key));
-        for tag in self.tag.map_or_else(|| claimed.collect(), |tag| vec![tag]) {
-            let foreign = |claimed: Box<Condition>| Failure::Runtime(claimed.into_diagnosis(), Retry::Useless);
-            respect_claim(base, tag, self.owner.as_deref()).map_err(foreign)?;
+        for claim in records.get(&Shard::BASE).into_iter().flat_map(|base| self.claims(base)) {
+            if !self.owns(claim, context).await? {
+                return Err(Failure::Runtime(claim.refusal(Remedies::FlagsToo).into_diagnosis(), Retry::Useless));
+            }
         }
         Ok(records.into_keys().rev().collect())
     }
@@ -80,11 +95,12 @@ impl Ownership<'_> {
             {
                 return Some(NodeStep::remove(shard, &node));
             }
-            release(node, self.tag.filter(|_| self.filter.is_none())?)
+            let tags: Vec<_> = self.claims(&node).map(|claim| claim.tag).chain(self.tag).collect();
+            release(shard, &node, &tags).filter(|_| self.filter.is_none())
         });
         let removal = |instance: Arc<Instance>| {
             let mut step = Step::remove(Registration { shard, instance: instance.clone(), check: None, silence: None });
-            let change = Change { detail: instance.socket(), ..step.change(&context.nodes.name) };
+            let change = Change { detail: instance.socket(), ..step.change(&context.catalog.nodes.store()) };
             step.ops.pop().map(|op| (op, change))
         };
         Ok(Removals { instances: ours.into_iter().filter_map(removal).collect(), node })
@@ -92,8 +108,7 @@ impl Ownership<'_> {
 
     /// A claim for another tag is another installation's, even while it exports nothing.
     fn claimed_by_others(&self, node: &Node) -> bool {
-        let own_key = self.tag.map(claim_key);
-        own_key.is_some_and(|own| node.meta.keys().any(|key| claimed_tag(key).is_some() && *key != own))
+        self.claims(node).count() < Claim::all_on(node).count()
     }
 
     /// A purge of only some instances leaves the installation, and so its heartbeat.
@@ -151,7 +166,7 @@ pub async fn write(context: &Context, mut writes: &[(Op, Change)], removed: &mut
         let mut filler = TxnFiller::new(context.consul.txn_limits());
         let fits = |(op, _): &&(Op, Change)| filler.add([&op.write]);
         let (ops, changes): (Vec<_>, Vec<_>) = writes.iter().take_while(fits).cloned().unzip();
-        match context.nodes.transact(&ops).await? {
+        match context.catalog.nodes.transact(&ops).await? {
             Outcome::Applied(_) => {
                 removed.extend(changes);
                 writes = &writes[ops.len()..];

@@ -37,7 +37,7 @@ impl<'a> Held<'a> {
         let mut held = Self { context, exports: None, names: Vec::new(), imports: BTreeSet::new() };
         if let Some(config) = &context.settings.exports {
             let exports = ExportPreview::read(context, config).await?;
-            claim(&exports.nodes.store(), &exports.config().rules, exports.owner.id.as_deref())
+            claim(&exports.nodes.store(), &exports.config().rules, &exports.owner)
                 .map_err(|foreign| Failure::Runtime(foreign.into_diagnosis(), Retry::Useless))?;
             held.names = exports.survey.borrow().held().cloned().collect();
             held.exports = Some(exports);
@@ -59,7 +59,7 @@ impl<'a> Held<'a> {
         let steps = plans.filter(|plan| matches!(plan.fate, Fate::Goes(_))).flat_map(|plan| plan.steps);
         // The removal of a second copy has a second operation, and is the daemon's to make.
         let removals = steps.filter(|step| step.action == Action::Remove && step.ops.len() == 1);
-        Ok(removals.map(|step| (step.ops[0].clone(), step.change(&exports.config().rules.node))).collect())
+        Ok(removals.map(|step| (step.ops[0].clone(), step.change(&nodes))).collect())
     }
 
     pub async fn remove_exports(&self, removed: &mut Vec<Change>) -> Result<(), Failure> {

@@ -7,7 +7,7 @@ use crate::{
     cli::commands::context::Context,
     display,
     servers::Error,
-    to_consul::{claim_key, claimed_tag},
+    to_consul::{Claim, claim_key},
 };
 
 const SHOWN: usize = 10;
@@ -38,9 +38,8 @@ pub async fn describe_miss(context: &Context) -> Result<String, Error> {
     let tags = counts
         .iter()
         .map(|(tag, count)| format!("{} ({})", display::excerpt(tag, 255), display::count(*count, "instance")));
-    let meta = records.get(&Shard::BASE).into_iter().flat_map(|node| &node.meta);
-    let claims: Vec<_> =
-        meta.filter_map(|(key, owner)| Some(format!("{owner} for the tag {}", claimed_tag(key)?))).collect();
+    let claims = records.get(&Shard::BASE).into_iter().flat_map(Claim::all_on);
+    let claims: Vec<_> = claims.map(|claim| format!("{} for the tag {}", claim.owner, claim.tag)).collect();
     let [tags, claims] =
         [some_of(tags), some_of(claims.into_iter())].map(|list| if list.is_empty() { "none".into() } else { list });
     Ok(format!(

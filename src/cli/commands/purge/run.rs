@@ -18,7 +18,7 @@ use crate::{
     kubernetes::client,
     object_key::ObjectKey,
     status::{Action, Change, Diagnosis, Side},
-    to_k8s,
+    to_consul, to_k8s,
 };
 
 const CONCURRENT_DELETES: usize = 16;
@@ -47,17 +47,19 @@ struct Scope<'a> {
 
 /// consul-k8s's jobs have no rights in Kubernetes and nobody to ask, and may not know the tag.
 pub async fn purge_node(context: &Context, filter: Option<&str>) -> Result<ExitCode, Failure> {
-    let owner = context.settings.exports.as_ref().and_then(|exports| exports.owner.named());
+    let owner = &context.settings.owner;
     let ownership = Ownership { tag: context.settings.given_tag.as_deref(), by_source: true, filter, owner };
     Scope { context, target: Target::Ours { exports: Some(ownership), imports: None } }.remove_all(true).await
 }
 
 async fn all_of_ours<'a>(context: &'a Context, filter: Option<&'a str>) -> Result<Target<'a>, Failure> {
-    let mut exports = None;
-    if let Some(config) = &context.settings.exports {
-        let owner = context.owner(config).await?.id;
-        exports = Some(Ownership { tag: Some(&config.rules.tag), by_source: false, filter, owner });
-    }
+    let ownership = |config: &'a to_consul::Config| Ownership {
+        tag: Some(&config.rules.tag),
+        by_source: false,
+        filter,
+        owner: &config.owner,
+    };
+    let exports = context.settings.exports.as_ref().map(ownership);
     let imports = context.settings.imports.as_ref().filter(|_| filter.is_none()).map(|config| &config.rules);
     if imports.is_some() {
         // An unusable kubeconfig is reported before anything is removed.
