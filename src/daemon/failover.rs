@@ -1,14 +1,15 @@
 //! What a replica does for heartbeats. The leader publishes its own, and watches the others'.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{mem, sync::atomic::Ordering, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
-use super::exports::Exports;
+use super::{exports::Exports, forever::forever};
 use crate::{
     catalog::{Catalog, Shard},
     consul::Consul,
-    failover::{Installation, Publisher, Roster, Watcher, withdraw},
+    failover::{Activation, HeartbeatSetting, Installation, Publisher, Roster, Watcher, withdraw},
+    reconcile::Standing,
     status::Status,
     to_consul::can_write_nothing,
 };
@@ -16,8 +17,8 @@ use crate::{
 /// The parts of a replica that heartbeats need.
 #[derive(Clone, Copy)]
 pub struct Failover<'a> {
-    /// The value of `-heartbeat`.
-    pub limit: Option<Duration>,
+    pub setting: HeartbeatSetting,
+    pub activation: &'a Activation,
     pub interval: Duration,
     pub roster: &'a Roster,
     pub exports: Option<&'a Exports>,
@@ -27,18 +28,39 @@ pub struct Failover<'a> {
 }
 
 impl Failover<'_> {
+    /// For as long as the replica runs. Never ends.
+    pub async fn watch(self) {
+        if let Some(exports) = self.exports.filter(|_| self.setting == HeartbeatSetting::Auto) {
+            let (features, tag) = (exports.config.features(), &exports.config.rules.tag);
+            self.activation.await_rights(&features, tag, self.consul, self.interval, self.status).await;
+        }
+        self.activation.until_on().await;
+        self.roster.watch(self.consul, self.interval, self.status).await;
+    }
+
     /// For one term.
     pub async fn lead(self) {
-        let key = self.exports.map(Exports::heartbeat_key);
-        if let Some(limit) = self.limit {
-            let watch = Watcher::new(self.consul, self.status, key, None).run(self.roster, self.interval);
-            tokio::join!(watch, self.publish(limit));
-        } else if let Some((exports, key)) = self.exports.zip(key) {
-            while exports.foreign_claim(self.catalog).await.is_some() {
-                sleep(self.interval).await;
+        if !self.activation.is_on().await {
+            tokio::select! {
+                () = self.activation.until_on() => {}
+                () = forever(self.exports.map(|exports| self.do_without(exports))) => {}
             }
-            withdraw(self.consul, &key, &exports.heartbeat, self.status).await;
         }
+        let Some(limit) = self.setting.limit() else { return };
+        let key = self.exports.map(Exports::heartbeat_key);
+        let watch = Watcher::new(self.consul, self.status, key, None).run(self.roster, self.interval);
+        tokio::join!(watch, self.publish(limit));
+    }
+
+    async fn do_without(self, exports: &Exports) {
+        exports
+            .heartbeat
+            .standing
+            .send_if_modified(|known| mem::replace(known, Standing::Serving) != Standing::Serving);
+        while exports.foreign_claim(self.catalog).await.is_some() {
+            sleep(self.interval).await;
+        }
+        withdraw(self.consul, &exports.heartbeat_key(), &exports.heartbeat, self.status).await;
     }
 
     async fn publish(self, limit: Duration) {

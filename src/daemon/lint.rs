@@ -24,7 +24,7 @@ fn find(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog)
 pub async fn report_lints(exports: Option<&Exports>, imports: Option<&Imports>, catalog: &Catalog, status: &Status) {
     let (mut reporter, mut has_warned) = (status.conditions.reporter(), false);
     loop {
-        let shadow = || to_k8s::shadowing_import(&imports?.config.rules, &*catalog.list.get()?);
+        let shadow = || to_k8s::shadowing_import(&imports?.config.rules, &imports?.informer.stores.lock());
         if !has_warned && let Some(warning) = shadow() {
             warn!("{warning}");
             has_warned = true;

@@ -19,7 +19,7 @@ use crate::{
     catalog::Catalog,
     consul::Consul,
     display::printable,
-    failover::Roster,
+    failover::{Activation, HeartbeatSetting, Roster},
     kubernetes::{Connected, Election, Leadership, LeaseConfig, Owner, Reflector, Role},
     reconcile::{ExportedNames, RemovalGuard},
     status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
@@ -37,8 +37,7 @@ pub struct SyncConfig {
     /// How often everything is compared again.
     pub interval: Duration,
     pub removal_guard: RemovalGuard,
-    /// How long this installation may be silent.
-    pub heartbeat: Option<Duration>,
+    pub heartbeat: HeartbeatSetting,
 }
 
 /// Wires both directions to their caches. `run` supervises it in the daemon.
@@ -50,7 +49,8 @@ pub struct Replica {
     leadership: Leadership,
     exports: Option<Exports>,
     imports: Option<Imports>,
-    heartbeat: Option<Duration>,
+    heartbeat: HeartbeatSetting,
+    activation: Activation,
     roster: Roster,
     interval: Duration,
     /// Makes `work` finish the writes in flight and end.
@@ -85,6 +85,7 @@ impl Replica {
             exports,
             imports,
             heartbeat,
+            activation: Activation::new(heartbeat),
             roster,
             interval,
             stop,
@@ -93,9 +94,9 @@ impl Replica {
     }
 
     fn failover(&self) -> Failover<'_> {
-        let Self { roster, consul, catalog, status, .. } = self;
-        let (limit, interval, exports) = (self.heartbeat, self.interval, self.exports.as_ref());
-        Failover { limit, interval, roster, exports, consul, catalog, status }
+        let Self { activation, roster, consul, catalog, status, .. } = self;
+        let (setting, interval, exports) = (self.heartbeat, self.interval, self.exports.as_ref());
+        Failover { setting, activation, interval, roster, exports, consul, catalog, status }
     }
 
     fn exported_names(&self) -> Option<&dyn ExportedNames> {
@@ -103,7 +104,7 @@ impl Replica {
     }
 
     fn idle_warning(&self) -> Option<Condition> {
-        (self.exports.is_none() && self.imports.is_none() && self.heartbeat.is_none()).then(|| {
+        (self.exports.is_none() && self.imports.is_none() && self.heartbeat.is_off()).then(|| {
             let why = Diagnosis::new("both are false, so nothing is synced").with_fix("set one");
             Condition::new(Subject::Flag("-to-consul and -to-k8s"), Reason::Degraded, why)
         })
@@ -126,7 +127,7 @@ impl Replica {
             }
         };
         let (status, servers) = (self.status.clone(), self.consul.servers.clone());
-        let roster = self.heartbeat.map(|_| self.roster.clone());
+        let roster = self.heartbeat.limit().map(|_| self.roster.clone());
         Observed { status, servers, roster, leadership: self.leadership.clone(), counts: Box::new(counts) }
     }
 
@@ -146,7 +147,7 @@ impl Replica {
             forever(
                 self.imports.as_ref().map(|on| self.catalog.node_rights.watch(&self.catalog.list, on.config.interval))
             ),
-            forever(self.heartbeat.map(|_| self.roster.watch(&self.consul, self.interval, &self.status))),
+            Box::pin(self.failover().watch()),
             forever(self.exports.as_ref().map(|on| on.tracker(&self.catalog).run())),
         );
     }

@@ -9,6 +9,7 @@ mod publisher;
 mod roster;
 mod round;
 mod rule;
+mod setting;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -17,5 +18,6 @@ mod withdrawal;
 pub use installation::{Installation, PREFIX, key_of, prefix_of};
 pub use publisher::{Publisher, heartbeat_obstacle};
 pub use roster::{Beat, Roster};
+pub use setting::{Activation, HeartbeatSetting, keys_of};
 pub use watcher::Watcher;
 pub use withdrawal::{KeyRemoval, key_removal, remove_key, try_withdrawal, visible_keys, withdraw};

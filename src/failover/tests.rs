@@ -26,6 +26,7 @@ impl Cluster {
     async fn join(others: &Harness, name: &'static str, services: &[(&str, &str)]) -> Self {
         let mut cluster = Self { sync: others.sibling(), name };
         cluster.sync.kubernetes = FakeKubernetes::default();
+        cluster.sync.kubernetes.become_cluster(name);
         for (name, pod) in services {
             cluster.sync.kubernetes.put(&service(&format!("shop/{name}"), &[], json!({})));
             cluster.sync.kubernetes.put(&slice(&format!("shop/{name}.a"), &[pod]));

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -55,7 +55,7 @@ impl Harness {
 
     pub fn between(consul: FakeConsul, kubernetes: FakeKubernetes) -> Self {
         if kubernetes.list("namespaces").is_empty() {
-            kubernetes.put(&json!({"kind": "Namespace", "metadata": {"name": "kube-system"}}));
+            kubernetes.become_cluster("here");
         }
         Self {
             consul,

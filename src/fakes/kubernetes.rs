@@ -40,6 +40,7 @@ pub struct Written {
 #[derive(Clone)]
 struct Pattern {
     key: Key,
+    except_namespace: Option<String>,
     /// The one kind of label selector that we send: `KEY=VALUE`.
     label: Option<(String, String)>,
 }
@@ -47,7 +48,9 @@ struct Pattern {
 impl Pattern {
     fn selects(&self, key: &Key, labels: &Value) -> bool {
         let has_label = self.label.as_ref().is_none_or(|(label, value)| labels[label] == **value);
-        has_label && self.key.iter().zip(key).all(|(wanted, part)| wanted.is_empty() || wanted == part)
+        has_label
+            && self.except_namespace.as_ref() != Some(&key[1])
+            && self.key.iter().zip(key).all(|(wanted, part)| wanted.is_empty() || wanted == part)
     }
 }
 
@@ -128,6 +131,12 @@ impl FakeKubernetes {
     pub fn client(&self) -> Client {
         let server = self.clone();
         Client::new(tower::service_fn(move |request| server.clone().serve(request)), "default")
+    }
+
+    /// Makes `kube-system` anew, with this UID.
+    pub fn become_cluster(&self, id: &str) {
+        let namespace = json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": id}});
+        self.state().objects.insert(key_of(&namespace), namespace);
     }
 
     /// Creates or replaces.
@@ -252,9 +261,14 @@ impl FakeKubernetes {
         }
         .map(String::from);
         if head.method == Method::GET && key[2].is_empty() {
-            key[2] = query.get("fieldSelector").map_or("", |field| field.trim_start_matches("metadata.name=")).into();
+            let field = |start| query.get("fieldSelector").and_then(|field| field.strip_prefix(start));
+            key[2] = field("metadata.name=").unwrap_or_default().into();
             let label = query.get("labelSelector").and_then(|label| label.split_once('='));
-            let pattern = Pattern { key, label: label.map(|(label, value)| (label.into(), value.into())) };
+            let pattern = Pattern {
+                key,
+                except_namespace: field("metadata.namespace!=").map(Into::into),
+                label: label.map(|(label, value)| (label.into(), value.into())),
+            };
             if query.contains_key("watch") {
                 return Ok(self.watch(pattern, number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap()));
             }

@@ -19,8 +19,8 @@ pub use cluster::{Cluster, ClusterInformer, Dependency, NamespaceFilter, NodeLoo
 pub use election::{Election, Fitness, Leadership, LeaseConfig, Liveness, OtherLeases, Role};
 pub use events::publish_events;
 pub use identity::{ClusterIdentity, Owner, OwnerSetting};
-#[cfg(any(test, fuzzing))]
-pub use informer::Update;
-pub use informer::{Changed, Concerns, IfForbidden, Informer, Reach, Reflector, Sink, Store, Stored, SyncState};
+pub use informer::{
+    Changed, Concerns, IfForbidden, Informer, Reach, Reflector, Sink, Store, Stored, SyncState, Update,
+};
 pub use names::{is_dns_label, is_dns_name};
 pub use resources::{Decoded, Pod, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};

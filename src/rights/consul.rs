@@ -153,6 +153,12 @@ fn add_wider(rules: &mut Vec<Rule>, wider: Rule) {
     rules.push(wider);
 }
 
+pub fn for_heartbeat(heartbeat: &HeartbeatKeys, exports: &Exporting, consul: &Consul) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    add_heartbeat(&mut rules, heartbeat, Some(exports), consul);
+    rules
+}
+
 fn add_heartbeat(rules: &mut Vec<Rule>, heartbeat: &HeartbeatKeys, exports: Option<&Exporting>, consul: &Consul) {
     let (keys, mut services) =
         (Scope::of(consul.key_namespace()), Scope::of(consul.key_namespace().and(Some(ANY_NAME))));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use compact_str::{CompactString, format_compact};
 
-use super::select::NameFilter;
+use super::select::{NameFilter, NamePattern};
 use crate::{
     catalog::{NodeName, Shard},
     consul::Namespace,
@@ -50,6 +50,8 @@ pub struct Rules {
     pub shards: u16,
     pub tag: CompactString,
     pub names: NameFilter,
+    /// Any namespace may join these.
+    pub shared_names: Vec<NamePattern>,
     /// The same as in the `Selection`.
     pub source_namespaces: NamespaceFilter,
     pub prefix: String,

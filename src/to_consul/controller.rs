@@ -16,7 +16,7 @@ use super::{
     apply::{StepResult, Writer},
     batch::{Batch, Batcher, Work},
     config::Config,
-    node::{NodeKeeper, NodeStep, Permission, PortMemory, writes_ports},
+    node::{NodeKeeper, NodeStep, Permission, Records, writes_ports},
     plan::{Circumstances, Inputs, Plan, Refusals, Repairs, Step, plan},
     select::{NameTracker, Origin, name_service},
 };
@@ -57,7 +57,7 @@ struct Controller<'a> {
     dependents: Dependents<Dependency, ServiceName>,
     /// Conflicts are told by instance ID.
     queue: WorkQueue<ServiceName, CompactString>,
-    ports: PortMemory,
+    records: Records,
     /// As the last pass found it. A change calls for a new plan of every name.
     writes_ports: bool,
     resync: Resync,
@@ -97,7 +97,7 @@ pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
         node_keeper: NodeKeeper::new(&config.rules, owner, &catalog.nodes, status),
         dependents: Dependents::new(),
         queue: WorkQueue::new(config.interval),
-        ports: PortMemory::default(),
+        records: Records::default(),
         writes_ports: false,
         resync: Resync::default(),
         batcher: Batcher::default(),
@@ -271,8 +271,8 @@ impl Controller<'_> {
         if !is_planned {
             return Ok(Pass::Busy);
         }
-        // The record of a name's last port goes before the removal of its last instance.
-        if let Some(step) = self.port_record() {
+        // What is recorded about a name goes before the removal of its last instance.
+        if let Some(step) = self.record_step() {
             self.node_keeper.record(step, &self.writer, &mut self.outdated).await?;
             return Ok(Pass::Wrote);
         }
@@ -310,8 +310,8 @@ impl Controller<'_> {
         has_listed.then(|| is_held || policy.would_hold(names().filter(is_missing).count(), total))
     }
 
-    fn port_record(&mut self) -> Option<NodeStep> {
-        self.node_keeper.record_step(&self.ports, self.tracker.lock().inputs(&self.catalog.nodes.store()))
+    fn record_step(&mut self) -> Option<NodeStep> {
+        self.node_keeper.record_step(&self.records, self.tracker.lock().inputs(&self.catalog.nodes.store()))
     }
 
     /// Returns whether everything that can be written next has been planned.
@@ -362,7 +362,7 @@ impl Controller<'_> {
         let Plan { steps, unfinished, refusals, has_given_way, found, .. } = plan;
         self.dependents.set(&name, &found.dependencies);
         self.tracker.informer.nodes.want(found.dependencies.iter().filter_map(Dependency::node));
-        self.ports.observe(&name, found.pod_port);
+        self.records.observe(&name, &found);
         self.name_conditions.set(&name, found.conditions);
         if has_given_way {
             self.giving_way.insert(name.clone());

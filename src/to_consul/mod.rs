@@ -23,7 +23,7 @@ pub use controller::{Parts, run};
 pub use denial::{can_write_nothing, denial, name_rights};
 pub use lint::lint;
 pub use node::{
-    Claim, NodeStep, OtherClaim, PortMemory, abandoned, agents_node, claim, claim_key, create_node, find_old_agents,
+    Claim, NodeStep, OtherClaim, Records, abandoned, agents_node, claim, claim_key, create_node, find_old_agents,
     finished_moves, leave, node_conditions, other_claims, release, remark_shards, report_old_agents, respect_claim,
     stranded, surplus_shards, take_over, writes_ports,
 };

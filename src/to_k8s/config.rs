@@ -21,6 +21,9 @@ pub struct Config {
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub namespace: String,
+    /// Our Lease's `NAMESPACE/NAME`, by which imports record whose they are.
+    pub installation: CompactString,
+    pub is_elected: bool,
     pub prefix: String,
     pub domain: String,
     /// The tag of our exports.
@@ -33,6 +36,8 @@ pub struct Rules {
     pub endpoints: bool,
     /// Where imports may be declared.
     pub into_namespaces: NamespaceFilter,
+    /// Where they were, and slices may be left.
+    pub former_namespaces: Vec<CompactString>,
     /// Exports see these, and report a declaration there that is not allowed.
     pub export_namespaces: NamespaceFilter,
     pub ranges: Ranges,
@@ -44,6 +49,23 @@ impl Rules {
             return format_compact!("{}{}", self.prefix, name.replace(MAPPED, "-"));
         }
         format_compact!("{}{name}", self.prefix)
+    }
+
+    /// What records no installation is from consul-k8s or an earlier release, and so is ours.
+    pub fn is_another(&self, installation: Option<&CompactString>) -> bool {
+        installation.is_some_and(|recorded| *recorded != self.installation)
+    }
+
+    /// `is_unmarked` is whether the object exists without a record. Only an election makes that alone worth a write,
+    /// so that taking over from consul-k8s stays quiet.
+    pub fn record(&self, is_unmarked: bool) -> Option<CompactString> {
+        (self.is_elected || !is_unmarked).then(|| self.installation.clone())
+    }
+
+    /// The search path turns `db.service.consul` into `db.service.consul.NAMESPACE.svc.cluster.local`, which some
+    /// versions of `CoreDNS` answer with the Service of this name.
+    pub fn shadowing_service(&self) -> &str {
+        self.domain.rsplit('.').next().unwrap_or_default()
     }
 
     pub fn allows_declarations(&self) -> bool {

@@ -367,7 +367,7 @@ impl<'a> Controller<'a> {
             Condition::new(
                 self.subject(service),
                 Reason::Fight,
-                cause.with_advice("Two importers need two write namespaces"),
+                cause.with_advice("Two importers need a Lease or a write namespace each"),
             )
         });
         self.queue.succeeded(service);

@@ -1,14 +1,8 @@
 //! Flags for imports that match nothing or do harm, and so are surely not what was meant.
 
-use compact_str::CompactString;
-
-use super::{
-    config::Rules,
-    translate::{Eligibility, names_for, translate},
-};
+use super::{config::Rules, resources::Stores, translate::name_of};
 use crate::{
     catalog::Listed,
-    consul::ListedName,
     display,
     object_key::ObjectKey,
     status::{Condition, Diagnosis, Reason, Subject},
@@ -38,19 +32,20 @@ pub fn lint(rules: &Rules, list: Option<&Listed>) -> Vec<Condition> {
     found
 }
 
-/// The search path turns `db.service.consul` into `db.service.consul.NAMESPACE.svc.cluster.local`.
-///
-/// The defaults make such an import, and the sync is none the worse for it. So this is a warning, and no problem.
-pub fn shadowing_import(rules: &Rules, list: &Listed) -> Option<Diagnosis> {
-    let service = rules.domain.rsplit('.').next()?;
-    let is_imported = |(name, spellings): &(&CompactString, &[ListedName])| {
-        translate(name, spellings, rules, &list.datacenter) == Eligibility::Import
-    };
-    let (name, _) = names_for(service, &list.names, rules).into_iter().find(is_imported)?;
+/// For an import from before, or one that `-import-allow` asks for. The sync is none the worse for it, so this is a
+/// warning, and no problem.
+pub fn shadowing_import(rules: &Rules, stores: &Stores) -> Option<Diagnosis> {
+    let service = ObjectKey::new(&rules.namespace, rules.shadowing_service());
+    let name = name_of(&service.name, stores.services.objects().get(&service)?.import()?, rules)?;
     let cause = format!(
-        "on some CoreDNS versions, this import catches every name that ends in .{service} through the search path of \
-         the pods beside it"
+        "on some CoreDNS versions, this import catches every name that ends in .{} through the search path of \
+         the pods beside it",
+        service.name
     );
-    let why = Diagnosis::new(cause).with_fix(format!("set -import-deny={name} (Helm: syncCatalog.imports.deny)"));
-    Some(why.about(Subject::Import(ObjectKey::new(&rules.namespace, service))))
+    let fix = if rules.allow.iter().any(|pattern| *pattern == name) {
+        format!("take {name} off -import-allow")
+    } else {
+        "delete it, and it is not made again".into()
+    };
+    Some(Diagnosis::new(cause).with_fix(fix).about(Subject::Import(service)))
 }

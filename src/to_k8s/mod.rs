@@ -27,5 +27,5 @@ pub use survey::{DryRun, survey};
 pub use translate::Address;
 #[cfg(any(test, fuzzing))]
 pub use translate::classify;
-pub use translate::{Eligibility, Ranges, name_of, starts_with_digit, translate};
+pub use translate::{Eligibility, NotNew, Ranges, name_of, starts_with_digit, translate};
 pub use write::Writer;

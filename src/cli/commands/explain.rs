@@ -15,7 +15,7 @@ use crate::{
     display,
     object_key::ObjectKey,
     to_consul::{claim, name_service},
-    to_k8s::{Eligibility, Plan, ServiceOwner, name_of, translate},
+    to_k8s::{Eligibility, NotNew, Plan, ServiceOwner, name_of, translate},
 };
 
 struct Explainer {
@@ -169,7 +169,7 @@ impl Explainer {
             .shape_after(service_owner.as_ref())
             .filter(|shape| shape.source.as_ref().is_none_or(|source| source.name == name));
         match (imports.list.names.get(name).map(|spellings| translate(name, spellings, rules, from)), shape) {
-            (Some(Eligibility::Import | Eligibility::KeepOnly), Some(shape)) => {
+            (Some(Eligibility::Import | Eligibility::KeepOnly(_)), Some(shape)) => {
                 self.said.synced = true;
                 match &shape.external_name {
                     Some(target) => self.say(format!("It is imported as Service {service} -> {target}.")),
@@ -177,7 +177,11 @@ impl Explainer {
                 }
                 self.show_endpoints(service, &plan, imports);
             }
-            (Some(Eligibility::KeepOnly), _) => self.say(format!(
+            (Some(Eligibility::KeepOnly(NotNew::NamedLikeTheDomain)), _) => self.say(format!(
+                "It is not imported: a Service that is named like Consul's domain can catch the look-ups of every \
+                 other import. To have it all the same, set -import-allow={name}."
+            )),
+            (Some(Eligibility::KeepOnly(NotNew::Exported)), _) => self.say(format!(
                 "It is not imported: it has the tag {}, which marks exports; see -consul-k8s-tag.",
                 rules.own_tag
             )),

@@ -14,7 +14,7 @@ use crate::{
     status::{Action, Diagnosis, Subject},
     to_consul,
     to_consul::{
-        PortMemory, claim, find_old_agents, finished_moves, leave, node_conditions, remark_shards, surplus_shards,
+        Records, claim, find_old_agents, finished_moves, leave, node_conditions, remark_shards, surplus_shards,
     },
     to_k8s,
 };
@@ -85,10 +85,10 @@ async fn plan_exports(
         }
     }
     report.problems.extend(exports.naming_conditions());
-    let mut ports = PortMemory::default();
+    let mut records = Records::default();
     for name in exports.names() {
         let (changes, plan) = exports.simulate(&name);
-        ports.observe(&name, plan.found.pod_port);
+        records.observe(&name, &plan.found);
         if let Some(imports) = imports
             .as_deref_mut()
             .filter(|_| plan.wanted.is_empty() && changes.iter().any(|change| change.action == Action::Remove))
@@ -100,7 +100,7 @@ async fn plan_exports(
     }
     let can_tell_vacancy = exports.nodes.can_tell_vacancy().await?;
     let (tracked, nodes) = (exports.tracker.lock(), exports.nodes.store());
-    let record = ports.step(tracked.inputs(&nodes));
+    let record = records.step(tracked.inputs(&nodes));
     let surplus = if can_tell_vacancy { surplus_shards(&nodes, rules) } else { Vec::new() };
     let left =
         finished_moves(&nodes).into_iter().filter_map(|(shard, tag)| leave(shard, &tag, can_tell_vacancy, &nodes));

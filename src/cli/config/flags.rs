@@ -21,6 +21,7 @@ use super::{
     values::{Listen, Pairs, Sources},
 };
 use crate::{
+    failover::HeartbeatSetting,
     kubernetes::OwnerSetting,
     kubernetes::parse_selector,
     reconcile::RemovalLimit,
@@ -93,9 +94,9 @@ pub struct General {
     /// Hold the removals of a comparison that would take more names than this from one side, such as 30% or 20. 100% holds nothing
     #[arg(long, value_name = "LIMIT", default_value = values::DEFAULT_LIMIT, value_parser = values::removal_limit)]
     pub removal_limit: RemovalLimit,
-    /// Publish a heartbeat that may be silent this long, and make clusters whose heartbeat stops give way
-    #[arg(long, value_name = "DURATION", value_parser = values::heartbeat)]
-    pub heartbeat: Option<Duration>,
+    /// Publish a heartbeat that may be silent this long, and make clusters whose heartbeat stops give way. auto is 2m once the token allows it
+    #[arg(long, value_name = "DURATION", default_value = "off", value_parser = values::heartbeat)]
+    pub heartbeat: HeartbeatSetting,
     /// trace, debug, info, warn or error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::log_level)]
     pub log_level: Level,
@@ -225,6 +226,9 @@ pub struct Exports {
     /// Never export under names that match. Repeatable
     #[arg(long, value_name = "PATTERN")]
     pub export_deny: Vec<NamePattern>,
+    /// Let Services of several namespaces share the names that match. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    pub export_share: Vec<NamePattern>,
     /// Goes before each exported name
     #[arg(long, value_name = "PREFIX")]
     pub consul_service_prefix: Option<String>,
@@ -278,6 +282,9 @@ pub struct Imports {
     /// Let Services in this namespace, or with * in all, declare an import. Repeatable
     #[arg(long, value_name = "NAMESPACE", value_parser = values::namespace_or_all)]
     pub import_into_namespace: Vec<String>,
+    /// Remove our slices from this namespace, where imports are no longer allowed. Only needed without cluster-wide rights. Repeatable
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::namespace)]
+    pub import_former_namespace: Vec<String>,
     /// Make endpoints only of addresses in this range. Repeatable
     #[arg(long, value_name = "CIDR", value_parser = values::cidr)]
     pub import_allow_cidr: Vec<IpNet>,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use compact_str::CompactString;
+use compact_str::{CompactString, ToCompactString};
 
 use super::{flags, flags::Flags};
 use crate::{
@@ -10,10 +10,10 @@ use crate::{
     catalog::NodeName,
     consul, daemon,
     daemon::{SyncConfig, admin},
-    failover::{PREFIX, key_of, prefix_of},
+    failover::{HeartbeatSetting, keys_of},
     kubernetes::{LeaseConfig, NamespaceFilter, OwnerSetting, Selection},
     reconcile::RemovalGuard,
-    rights::{Features, HeartbeatKeys},
+    rights::Features,
     servers,
     servers::{
         CredentialsConfig, LoginConfig, TlsConfig,
@@ -43,7 +43,7 @@ pub struct Settings {
     pub owner: OwnerSetting,
     pub interval: Duration,
     pub removal_guard: RemovalGuard,
-    pub heartbeat: Option<Duration>,
+    pub heartbeat: HeartbeatSetting,
     pub elect: bool,
     pub lease: LeaseConfig,
     pub admin: admin::Config,
@@ -75,7 +75,9 @@ impl Settings {
         let (listen, metrics_port, metrics_path) = (operation.listen, operation.metrics_port, operation.metrics_path);
         let remedies = if operation.leader_elect { Remedies::FlagsToo } else { Remedies::CommandsOnly };
         let domain = imports.consul_domain.clone();
-        let mut imports = general.to_k8s.then(|| to_k8s::Config { rules: import_rules(imports, &tag), interval });
+        let mut imports = general
+            .to_k8s
+            .then(|| to_k8s::Config { rules: import_rules(imports, &tag, &lease, operation.leader_elect), interval });
         let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, domain, &general));
         if let Some(exports) = &mut exports {
             (exports.lease, exports.rules.remedies) = (operation.leader_elect.then(|| lease.key()), remedies);
@@ -99,7 +101,10 @@ impl Settings {
             },
             interval,
             removal_guard: RemovalGuard { limit: general.removal_limit, remedies },
-            heartbeat: general.heartbeat,
+            heartbeat: match general.heartbeat {
+                HeartbeatSetting::Auto if !general.to_consul => HeartbeatSetting::Off,
+                other => other,
+            },
             elect: operation.leader_elect,
             consul,
             catalog,
@@ -114,11 +119,7 @@ impl Settings {
         Features {
             exports: self.exports.as_ref().map(to_consul::Config::features),
             imports: self.imports.as_ref().map(|imports| imports.rules.features()),
-            heartbeat: self.heartbeat.map(|_| HeartbeatKeys {
-                all: PREFIX,
-                of_node: prefix_of(node),
-                own: key_of(node, tag),
-            }),
+            heartbeat: self.heartbeat.limit().map(|_| keys_of(node, tag)),
             lease: self.elect.then(|| self.lease.clone()),
         }
     }
@@ -230,6 +231,7 @@ fn export_settings(
             prefix: flags.consul_service_prefix.unwrap_or_default(),
             consul_domain,
             names: to_consul::NameFilter { allow: flags.export_allow, deny: flags.export_deny },
+            shared_names: flags.export_share,
             source_namespaces: source_namespaces.clone(),
             namespace_suffix: flags.add_k8s_namespace_suffix,
             namespaces,
@@ -237,7 +239,7 @@ fn export_settings(
             sync_cluster_ip: flags.sync_clusterip_services,
             balancer_pods: flags.sync_lb_services_endpoints,
             balancer_health: flags.balancer_health,
-            has_heartbeat: general.heartbeat.is_some(),
+            has_heartbeat: !general.heartbeat.is_off(),
             ingress_balancer: flags.load_balancer_ips,
             node_port_address: flags.node_port_sync_type,
             multiport: flags.consul_multiport,
@@ -257,9 +259,11 @@ fn export_settings(
     }
 }
 
-fn import_rules(flags: flags::Imports, tag: &CompactString) -> to_k8s::Rules {
+fn import_rules(flags: flags::Imports, tag: &CompactString, lease: &LeaseConfig, is_elected: bool) -> to_k8s::Rules {
     to_k8s::Rules {
         namespace: flags.k8s_write_namespace,
+        installation: lease.key().to_compact_string(),
+        is_elected,
         prefix: flags.k8s_service_prefix.unwrap_or_default(),
         domain: flags.consul_domain,
         own_tag: tag.clone(),
@@ -268,6 +272,7 @@ fn import_rules(flags: flags::Imports, tag: &CompactString) -> to_k8s::Rules {
         deny: flags.import_deny,
         endpoints: flags.import_endpoints,
         into_namespaces: NamespaceFilter { allow: set(flags.import_into_namespace), deny: BTreeSet::new() },
+        former_namespaces: set(flags.import_former_namespace).into_iter().collect(),
         export_namespaces: NamespaceFilter::default(),
         ranges: to_k8s::Ranges { allow: flags.import_allow_cidr, deny: flags.import_deny_cidr },
     }

@@ -12,6 +12,7 @@ use wildmatch::WildMatch;
 
 use crate::{
     catalog::Shard,
+    failover::HeartbeatSetting,
     input,
     kubernetes::{OwnerSetting, is_dns_label, is_dns_name},
     reconcile::RemovalLimit,
@@ -52,9 +53,19 @@ pub fn lease_duration(value: &str) -> Parsed<Duration> {
 }
 
 /// Twice what Consul allows as a session's TTL.
-pub fn heartbeat(value: &str) -> Parsed<Duration> {
+pub fn heartbeat(value: &str) -> Parsed<HeartbeatSetting> {
+    match input::boolean(value) {
+        _ if value.is_empty() => return Ok(HeartbeatSetting::Off),
+        _ if value.eq_ignore_ascii_case("auto") => return Ok(HeartbeatSetting::Auto),
+        Some(false) => return Ok(HeartbeatSetting::Off),
+        Some(true) | None => {}
+    }
     let is_allowed = |duration: &Duration| (Duration::from_secs(20)..=Duration::from_hours(48)).contains(duration);
-    duration(value).ok().filter(is_allowed).ok_or_else(|| "write from 20s to 48h, with its unit, such as 2m".into())
+    duration(value)
+        .ok()
+        .filter(is_allowed)
+        .map(HeartbeatSetting::On)
+        .ok_or_else(|| "write auto, off, or from 20s to 48h, with its unit, such as 2m".into())
 }
 
 /// An empty value, as from a variable that is not set, must not switch a guard off.

@@ -83,7 +83,7 @@ impl ClusterInformer {
         let (reflector, filter) = (&self.cluster.reflector, &self.selection.namespaces);
         let admits =
             &|namespace: &str| filter.admits(namespace) || self.cluster.lock().also_watched.contains(namespace);
-        let reach = filter.listed().map_or(Reach::Cluster, |others| Reach::ClusterOr { essential: None, others });
+        let reach = filter.listed().map_or(Reach::Cluster, |others| Reach::ClusterOr { special: Vec::new(), others });
         let flawed_ingresses = Mutex::new(reflector.status.conditions.reporter());
         let services = Sink {
             admits,

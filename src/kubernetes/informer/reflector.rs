@@ -61,10 +61,10 @@ pub enum IfForbidden {
 pub enum Reach {
     Cluster,
     Namespace(CompactString, IfForbidden),
-    /// The whole cluster, or, if that is forbidden, each of these namespaces on its own. The first says itself
-    /// what happens if it is forbidden too.
+    /// The whole cluster, or, if that is forbidden, each of these namespaces on its own. The first ones say
+    /// themselves what happens if they are forbidden too.
     ClusterOr {
-        essential: Option<(CompactString, IfForbidden)>,
+        special: Vec<(CompactString, IfForbidden)>,
         others: Vec<CompactString>,
     },
 }
@@ -96,11 +96,11 @@ impl Reflector {
         match reach {
             Reach::Cluster => return self.follow(&None, IfForbidden::Block, sink).await,
             Reach::Namespace(namespace, if_forbidden) => namespaces.push((namespace, if_forbidden)),
-            Reach::ClusterOr { essential, others } => {
+            Reach::ClusterOr { special, others } => {
                 self.follow(&None, IfForbidden::GiveUp, sink).await;
                 // One namespace of several may stay forbidden, without stopping the rest.
                 let if_forbidden = if others.len() == 1 { IfForbidden::Block } else { IfForbidden::Report };
-                namespaces.extend(essential);
+                namespaces.extend(special);
                 namespaces.extend(others.into_iter().map(|namespace| (namespace, if_forbidden)));
             }
         }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     claim::{claim, describe_claim},
     other_claims::{finished_moves, leave},
-    port_memory::PortMemory,
+    records::Records,
     steps::{NodeStep, node_conditions, remark_shards, surplus_shards},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// After this many failures, instances are written without the record of ports, until the next comparison.
+/// After this many failures, instances are written without the records, until the next comparison.
 const RECORD_TRIES: u32 = 3;
 
 pub enum Permission {
@@ -35,7 +35,7 @@ pub enum Permission {
     Unclaimed(Box<NodeStep>),
 }
 
-/// Holds the claim, writes the record of ports, and tidies up shards.
+/// Holds the claim, writes the records, and tidies up shards.
 pub struct NodeKeeper<'a> {
     rules: &'a Rules,
     owner: &'a Owner,
@@ -46,7 +46,7 @@ pub struct NodeKeeper<'a> {
     claim_blocker: Blocker,
     /// Once in a term, or two writers with different rights would take turns at it.
     has_described_claim: bool,
-    /// Writes of the record of ports that have failed in a row.
+    /// Writes of the records that have failed in a row.
     record_failures: u32,
     record_refusal: Reporter,
     needs_tidying: bool,
@@ -129,12 +129,12 @@ impl<'a> NodeKeeper<'a> {
         Ok(())
     }
 
-    /// The write that `ports` asks for, unless such writes keep failing.
-    pub fn record_step(&mut self, ports: &PortMemory, inputs: Inputs) -> Option<NodeStep> {
+    /// The write that `records` asks for, unless such writes keep failing.
+    pub fn record_step(&mut self, records: &Records, inputs: Inputs) -> Option<NodeStep> {
         if self.record_failures >= RECORD_TRIES {
             return None;
         }
-        let step = ports.step(inputs);
+        let step = records.step(inputs);
         if step.is_none() {
             self.record_failures = 0;
             self.record_refusal.clear();
@@ -151,7 +151,9 @@ impl<'a> NodeKeeper<'a> {
         let Some(why) = write_base(step, writer, outdated).await? else { return Ok(()) };
         self.record_failures += 1;
         if self.record_failures >= RECORD_TRIES {
-            let why = why.about("the ports in use can't be recorded, so a moment without pods may change them");
+            let why = why.about(
+                "the ports in use and the holders of names can't be recorded, so a moment without pods may change them",
+            );
             self.record_refusal.set([Condition::new(
                 Subject::ConsulNode(self.rules.node.0.clone()),
                 Reason::Refused,

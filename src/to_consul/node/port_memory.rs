@@ -12,12 +12,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use compact_str::CompactString;
 
-use super::steps::{NodeStep, new_node};
 use crate::{
     catalog::{NodeStore, Shard, tag_in_key},
     consul::ServiceName,
     fingerprint::fingerprint,
-    status::Action,
     to_consul::{config::Rules, plan::Inputs},
 };
 
@@ -33,7 +31,7 @@ pub enum PodPort {
     Last(i64),
 }
 
-/// What the plans have said about ports. Its `step` has to be written before the plans' own steps.
+/// What the plans have said about ports.
 #[derive(Default)]
 pub struct PortMemory {
     on_first: HashSet<ServiceName>,
@@ -75,7 +73,6 @@ pub fn forget_ports(meta: &mut BTreeMap<String, String>, tag: &str) {
 }
 
 impl PortMemory {
-    /// To be called with each plan.
     pub fn observe(&mut self, name: &ServiceName, port: Option<PodPort>) {
         self.last_ports.remove(name);
         match port {
@@ -86,31 +83,26 @@ impl PortMemory {
         }
     }
 
-    /// The write that brings the base node's meta up to date, if it isn't.
-    pub fn step(&self, inputs: Inputs) -> Option<NodeStep> {
+    /// Brings the base node's meta up to date.
+    pub fn write(&self, meta: &mut BTreeMap<String, String>, inputs: Inputs) {
         let Inputs { cluster, index, nodes, rules } = inputs;
-        let (tag, stored) = (&rules.tag, nodes.record(Shard::BASE));
-        let mut node = stored.cloned().unwrap_or_else(|| new_node(Shard::BASE, rules));
-        let before = node.meta.clone();
-
+        let tag = &rules.tag;
         let is_needed = |name: &ServiceName| {
             let has_instances = inputs.ours(name).next().is_some();
             let is_gone = index.services_of(name).is_empty() && cluster.knows_what_is_gone(None);
             !has_instances && !is_gone
         };
-        let recorded = before.iter().filter_map(|(key, value)| read_last_port(tag, key, value));
+        let recorded = meta.iter().filter_map(|(key, value)| read_last_port(tag, key, value));
         let mut last_ports: BTreeMap<_, _> = recorded.filter(|(name, _)| is_needed(name)).collect();
         let room = MAX_LAST_PORTS.saturating_sub(last_ports.len());
         last_ports.extend(self.last_ports.iter().take(room).map(|(name, port)| (name.clone(), *port)));
 
-        forget_ports(&mut node.meta, tag);
+        forget_ports(meta, tag);
         if writes_ports(nodes, rules) {
-            node.meta.insert(multiport_key(tag), "true".into());
+            meta.insert(multiport_key(tag), "true".into());
         }
         for (name, port) in last_ports {
-            node.meta.insert(last_port_key(tag, &name), format!("{port} {}/{}", name.namespace.as_str(), name.name));
+            meta.insert(last_port_key(tag, &name), format!("{port} {}/{}", name.namespace.as_str(), name.name));
         }
-        let action = if stored.is_some() { Action::Update } else { Action::Create };
-        (node.meta != before).then(|| NodeStep::put(Shard::BASE, action, node, "its record of the ports in use".into()))
     }
 }

@@ -1,21 +1,21 @@
 //! What one Consul name should hold: the instances of all its Services, and what must be left alone.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use ahash::AHashMap;
 use compact_str::format_compact;
 
-use super::{evidence::evidence, inputs::Inputs};
+use super::{evidence::evidence, inputs::Inputs, sharing::Sharing};
 use crate::{
     catalog::Shard,
     consul::{Instance, ServiceName},
-    kubernetes::{Dependency, Service, View},
+    kubernetes::{Dependency, Service, SyncState, View},
     object_key::ObjectKey,
-    reconcile::Evidence,
+    reconcile::{Evidence, Hold},
     status::{Condition, Subject},
     to_consul::{
         config::NodeAddressType,
-        node::{PodPort, last_port, writes_ports},
+        node::{Holders, PodPort, last_port, writes_ports},
         select::{Export, Feed, Origin, Source, name_service},
         translate::{Candidate, Existing, POD_NAME_META, instance_id, translate},
     },
@@ -51,8 +51,9 @@ pub struct Desired<'a> {
 /// What a translation brings to light, besides instances.
 #[derive(Default)]
 pub struct Found {
-    /// For the `PortMemory`.
+    /// Both for the `Records`.
     pub pod_port: Option<PodPort>,
+    pub holders: Holders,
     pub services: Vec<Subject>,
     pub conditions: Vec<Condition>,
     pub hints: Vec<String>,
@@ -77,7 +78,11 @@ impl<'a> Desired<'a> {
         for (shard, instance) in inputs.ours(name) {
             stored.entry(instance.id.as_str()).or_default().push((shard, instance));
         }
-        let mut feeds: Vec<_> = index.services_of(name).iter().map(|key| (key, None)).collect();
+        let hold = if let Basis::Flags = basis { Hold::Off } else { Hold::On };
+        let sharing = Sharing::of(name, hold, inputs);
+        let (admitted, refused): (Vec<_>, Vec<_>) =
+            index.services_of(name).iter().partition(|key| sharing.admits(&key.namespace));
+        let mut feeds: Vec<_> = admitted.into_iter().map(|key| (key, None)).collect();
         if let Basis::Origin(origin) = basis {
             feeds.extend(origin.feeds.iter().map(|feed| (&feed.service, Some((origin, feed)))));
             feeds.sort_by_key(|(key, _)| *key);
@@ -95,7 +100,11 @@ impl<'a> Desired<'a> {
             candidates: Vec::new(),
             unsure: Vec::new(),
             orphan_view: View::new(cluster),
-            found: Found::default(),
+            found: Found {
+                conditions: sharing.conditions(),
+                dependencies: refused.into_iter().cloned().map(Dependency::Service).collect(),
+                ..Found::default()
+            },
         };
         for (key, feed) in feeds {
             let view = View::new(cluster);
@@ -116,6 +125,11 @@ impl<'a> Desired<'a> {
             }
             desired.found.dependencies.extend(view.into_dependencies());
         }
+        if hold == Hold::Off && desired.unsure.is_empty() {
+            let mut with_instances = BTreeSet::new();
+            with_instances.extend(desired.candidates.iter().map(|candidate| candidate.service.namespace.as_str()));
+            desired.found.holders = sharing.to_record(&with_instances);
+        }
         desired
     }
 
@@ -129,8 +143,12 @@ impl<'a> Desired<'a> {
         existing: &Existing<'a>,
     ) -> bool {
         let Inputs { cluster, rules, .. } = self.inputs;
-        // A new name may replace an old one, which can only be traced once every kind is listed.
-        if self.stored.is_empty() && cluster.is_listing(&key.namespace) {
+        // A new name may replace an old one, which can only be traced once every kind is listed. And any namespace may
+        // have an older Service of that name.
+        let is_listing = || {
+            cluster.is_listing(&key.namespace) || cluster.services.states().any(|state| *state == SyncState::Listing)
+        };
+        if self.stored.is_empty() && is_listing() {
             return false;
         }
         let (candidates, findings) = translate(key, service, export, view, existing, rules);

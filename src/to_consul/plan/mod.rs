@@ -6,8 +6,10 @@ mod inputs;
 mod name;
 pub mod readiness;
 mod refusals;
+mod sharing;
 mod step;
 
+pub use desired::Found;
 pub use inputs::{Circumstances, Inputs, Repairs};
 pub use name::{Plan, plan};
 pub use refusals::Refusals;

@@ -20,7 +20,7 @@ use crate::{
     kubernetes::{Cluster, Dependency, NodeLookup},
     reconcile::{Cause, Fate, Hold, Proposal, Standing},
     status::{Action, Condition, Diagnosis, Reason, Subject},
-    to_consul::translate::{Candidate, NAMESPACE_META},
+    to_consul::{select::NAMESPACE_LEFT_OUT, translate::Candidate},
 };
 
 const NO_ADDRESS: &str =
@@ -115,11 +115,20 @@ fn awaits_node(found: &Found, cluster: &Cluster) -> bool {
 
 /// It adds to the plan's dependencies whatever else it reads.
 fn fate(name: &ServiceName, plan: &mut Plan, inputs: Inputs) -> Fate<ServiceName> {
-    let Inputs { cluster, index, .. } = inputs;
+    let Inputs { cluster, index, rules, .. } = inputs;
     let is_stored = inputs.ours(name).next().is_some();
     // A flag has taken a Service from the name. That counts even while the name has others, or that one has no pods.
     if let Some(origin) = index.origin(name).filter(|origin| !origin.feeds.is_empty()) {
         return Fate::Goes(origin.cause.clone());
+    }
+    let is_left_out = |step: &Step| {
+        let Registration { instance, check, .. } = &step.subject;
+        let namespace = check.as_ref().and_then(|check| readiness::namespace_of(check, instance));
+        step.action == Action::Remove && namespace.is_some_and(|namespace| !rules.source_namespaces.admits(namespace))
+    };
+    // The same for a namespace that isn't even watched. Another's Service must not get its name through a typo.
+    if !index.services_of(name).is_empty() && plan.steps.iter().any(is_left_out) {
+        return Fate::Goes(Cause::Excluded(NAMESPACE_LEFT_OUT.into()));
     }
     if !plan.wanted.is_empty() {
         return match index.predecessor(name) {
@@ -236,7 +245,7 @@ impl<'a> Comparer<'a> {
         let mut staying = BTreeMap::<_, Copies>::new();
         for (shard, orphan) in orphans {
             let namespace = readiness::namespace(nodes, shard, orphan);
-            if !self.is_followed(namespace.or(orphan.meta.get(NAMESPACE_META))) {
+            if !self.is_followed(readiness::likely_namespace(nodes, shard, orphan)) {
                 continue;
             }
             if desired.is_gone(shard, orphan) {
@@ -267,7 +276,10 @@ impl<'a> Comparer<'a> {
     fn is_followed(&self, namespace: Option<&str>) -> bool {
         match self.basis {
             Basis::Flags => true,
-            Basis::AnyAddress => !self.inputs.index.services_of(self.name).is_empty(),
+            Basis::AnyAddress => {
+                !self.inputs.index.services_of(self.name).is_empty()
+                    && namespace.is_none_or(|namespace| self.inputs.rules.source_namespaces.admits(namespace))
+            }
             Basis::Origin(origin) => {
                 let mut services =
                     origin.feeds.iter().map(|feed| &feed.service).chain(self.inputs.index.services_of(self.name));

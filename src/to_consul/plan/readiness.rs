@@ -7,6 +7,7 @@ use compact_str::format_compact;
 use crate::{
     catalog::{NodeStore, Shard},
     consul::{Check, CheckState, CheckType, Index, Instance},
+    to_consul::translate::NAMESPACE_META,
 };
 
 pub const TYPE: CheckType = CheckType("kubernetes-readiness");
@@ -30,4 +31,9 @@ pub fn namespace_of<'a>(check: &'a Check, instance: &Instance) -> Option<&'a str
 /// The Kubernetes namespace of a stored instance, if it has our check. Its meta is less sure: an annotation can set that.
 pub fn namespace<'a>(nodes: &'a NodeStore, shard: Shard, instance: &Instance) -> Option<&'a str> {
     nodes.checks(shard, &instance.key()).iter().find_map(|check| namespace_of(check, instance))
+}
+
+/// The same, or else what its meta says.
+pub fn likely_namespace<'a>(nodes: &'a NodeStore, shard: Shard, instance: &'a Instance) -> Option<&'a str> {
+    namespace(nodes, shard, instance).or_else(|| instance.meta.get(NAMESPACE_META))
 }

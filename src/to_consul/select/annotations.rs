@@ -10,9 +10,10 @@ use crate::{
     kubernetes::{
         ServicePort, TargetPort,
         annotation_keys::{
-            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SYNC, TAGS, WEIGHT, is_same, near_miss,
-            unknown_key,
+            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SHARE_WITH, SYNC, TAGS, WEIGHT, is_same,
+            near_miss, unknown_key,
         },
+        is_dns_label,
     },
     status::Diagnosis,
 };
@@ -87,8 +88,26 @@ impl<'a> Annotations<'a> {
         })
     }
 
-    pub fn near_misses(self) -> impl Iterator<Item = Diagnosis> {
-        self.0.iter().filter_map(|(key, _)| near_miss(key))
+    /// What is typed in vain, and does no harm.
+    pub fn without_effect(self) -> impl Iterator<Item = Diagnosis> {
+        let guest = self.guests().find(|guest| *guest != "*" && !is_dns_label(&guest.to_ascii_lowercase()));
+        let guest = guest.map(|guest| {
+            let cause =
+                format!("the annotation {SHARE_WITH} has `{}`, which is no namespace", display::excerpt(guest, 60));
+            Diagnosis::new(cause).with_fix("give names with commas between them, or *")
+        });
+        self.0.iter().filter_map(|(key, _)| near_miss(key)).chain(guest)
+    }
+
+    fn guests(self) -> impl Iterator<Item = &'a str> {
+        self.get(SHARE_WITH)
+            .unwrap_or_default()
+            .split(|c| c == ',' || input::is_blank(c))
+            .filter(|guest| !guest.is_empty())
+    }
+
+    pub fn shares_with(self, namespace: &str) -> bool {
+        self.guests().any(|guest| guest == "*" || guest.eq_ignore_ascii_case(namespace))
     }
 
     /// For `NAME` and `PODS_NAME`.

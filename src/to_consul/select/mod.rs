@@ -12,6 +12,6 @@ pub use index::NameIndex;
 #[cfg(any(test, fuzzing))]
 pub use index::Witness;
 pub use name_filter::{NameFilter, NamePattern};
-pub use naming::{Export, Source, default_name, name_service};
+pub use naming::{Export, NAMESPACE_LEFT_OUT, Source, default_name, name_service};
 pub use origin::{Feed, Origin};
 pub use tracker::NameTracker;

@@ -42,7 +42,7 @@ impl fmt::Display for NamePattern {
 
 impl NamePattern {
     /// A namespace's name holds no wildcard.
-    fn matches(&self, name: &str, namespace: &str) -> bool {
+    pub fn matches(&self, name: &str, namespace: &str) -> bool {
         WildMatch::new(&self.0.replace(NAMESPACE, namespace)).matches(name)
     }
 }

@@ -88,7 +88,7 @@ fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &
     let mut conditions = Vec::new();
     let mut report = |reason, diagnosis| conditions.push(Condition::new(service.subject(key), reason, diagnosis));
     let annotations = Annotations(&service.annotations);
-    annotations.near_misses().for_each(|why| report(Reason::Invalid, why));
+    annotations.without_effect().for_each(|why| report(Reason::Invalid, why));
     let declares_import = annotations.get(keys::IMPORT).is_some();
     naming.left_out = match annotations.sync() {
         // With a selector the annotation is a mistake, which must not take the Service's pods out of Consul.

@@ -16,7 +16,7 @@ use crate::{
         config::Rules,
         node::Claim,
         plan::{Inputs, readiness},
-        translate::{NAMESPACE_META, POD_NAME_META, instance_id},
+        translate::{POD_NAME_META, instance_id},
     },
 };
 
@@ -207,7 +207,7 @@ pub fn trace(names: Vec<ServiceName>, owner: &Owner, inputs: Inputs) -> Vec<(Ser
     let origin = |name: ServiceName| {
         let mut by_namespace = BTreeMap::<CompactString, Vec<&Instance>>::new();
         for (shard, instance) in inputs.ours(&name) {
-            let namespace = readiness::namespace(nodes, shard, instance).or(instance.meta.get(NAMESPACE_META));
+            let namespace = readiness::likely_namespace(nodes, shard, instance);
             by_namespace.entry(namespace.unwrap_or_default().into()).or_default().push(instance);
         }
         let mut feeds = Vec::new();
@@ -220,7 +220,10 @@ pub fn trace(names: Vec<ServiceName>, owner: &Owner, inputs: Inputs) -> Vec<(Ser
         }
         // The last known Services can show that a flag has taken a name, but not that its Service is gone.
         let is_current = by_namespace.keys().all(|namespace| cluster.services.state(namespace).is_synced());
-        if feeds.is_empty() && !(is_current && inputs.index.is_unexplained(&name)) {
+        let is_unwatched = |namespace: &CompactString| !namespace.is_empty() && !is_watched(namespace);
+        let is_unexplained = inputs.index.is_unexplained(&name)
+            || !inputs.index.services_of(&name).is_empty() && by_namespace.keys().any(is_unwatched);
+        if feeds.is_empty() && !(is_current && is_unexplained) {
             return None;
         }
         let service = feeds.first().and_then(|feed| cluster.services.objects().get_key_value(&feed.service));

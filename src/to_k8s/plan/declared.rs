@@ -4,20 +4,22 @@ use super::{
     loss::{Following, follow_endpoints},
     model::{Dependency, Inputs, Plan},
     slices::{Wanted, plan_slices, report_doubt},
+    step::Step,
 };
 use crate::{
     catalog::{Coverage, Datacenter, Health},
     consul::ServiceRef,
     display,
     kubernetes::{
+        Liveness,
         annotation_keys::{IMPORT, IMPORT_TAG},
         marks,
     },
     reconcile::{Cause, Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        resources::{Declaration, Family, Mistake, Owner, Request},
-        translate::{Choice, PortUse, Translation},
+        resources::{Content, Declaration, Family, Mistake, Owner, Request, Slice, Source},
+        translate::{Choice, Endpoint, PortUse, Translation},
     },
 };
 
@@ -40,7 +42,7 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
         plan.report(&subject, Reason::Invalid, Diagnosis::new(why));
         rule
     } else {
-        let is_served_by_another = inputs.stored_slices().any(|slice| !slice.is_written_by(&rules.namespace));
+        let is_served_by_another = inputs.stored_slices().any(|slice| !slice.is_ours(rules));
         if !is_served_by_another && !rules.export_namespaces.admits(&service.namespace) {
             plan.report(&subject, Reason::Invalid, marks::import_not_allowed(&service.namespace));
         }
@@ -49,8 +51,7 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
     if inputs.hold == Hold::On {
         return plan_request(declaration, &subject, inputs, plan);
     }
-    let is_served =
-        inputs.stored_slices().any(|slice| slice.is_written_by(&rules.namespace) && slice.endpoints().next().is_some());
+    let is_served = inputs.stored_slices().any(|slice| slice.is_ours(rules) && slice.endpoints().next().is_some());
     plan.fate = match (inputs.knows_slices(), is_served) {
         (false, _) => Fate::Unknown,
         (true, false) => Fate::Absent,
@@ -61,6 +62,9 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
 
 fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, plan: &mut Plan) -> Slices {
     let rules = inputs.rules;
+    if !may_write_slices(subject, inputs, plan) {
+        return Slices::InUse;
+    }
     let request = match &declaration.request {
         Ok(request) => request,
         Err(Mistake::Unfit(why)) => {
@@ -69,7 +73,8 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
             return Slices::Surplus;
         }
         Err(Mistake::Unclear(why)) => {
-            plan.report(subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay as they are"));
+            plan.report(subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay, and it gets no new one"));
+            follow_recorded_health(subject, inputs, plan);
             return Slices::InUse;
         }
     };
@@ -96,6 +101,8 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
         uid: declaration.uid.clone(),
         is_headless: request.is_headless,
         importer: rules.namespace.as_str().into(),
+        installation: rules.record(false),
+        source: Some(Source { service: source.clone(), tag: request.tag.clone() }.into()),
     };
     let (endpoints, is_terminating) = (translation.endpoints, declaration.terminating);
     plan_slices(
@@ -105,6 +112,43 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
         plan,
     );
     Slices::InUse
+}
+
+/// Not while another installation that serves the declaration is known to run.
+fn may_write_slices(subject: &Subject, inputs: Inputs, plan: &mut Plan) -> bool {
+    let mut installations = inputs.stored_slices().filter_map(Slice::installation);
+    let Some(other) = installations.find(|one| inputs.rules.is_another(Some(one))) else { return true };
+    let liveness = inputs.liveness(other);
+    if liveness == Some(Liveness::Running) {
+        let cause = format!("the installation with the Lease {} writes its endpoints", display::excerpt(other, 320));
+        plan.report(
+            subject,
+            Reason::Taken,
+            Diagnosis::new(cause).with_fix("allow its namespace in only one of the two"),
+        );
+    }
+    matches!(liveness, Some(Liveness::Lapsed | Liveness::Hidden))
+}
+
+/// For a declaration that makes no sense: each endpoint is ready while it would be under the last one that did.
+fn follow_recorded_health(subject: &Subject, inputs: Inputs, plan: &mut Plan) {
+    let Some(source) = inputs.stored_slices().find_map(|slice| slice.owner()?.source.as_ref()) else { return };
+    plan.dependencies.push(Dependency::ConsulService(source.service.name.clone()));
+    let Following::Instances { health, spared } = follow_endpoints(&source.service, subject, inputs, plan) else {
+        return;
+    };
+    for (slice, content) in inputs.stored_slices().filter_map(|slice| Some((slice, slice.content.as_ref()?))) {
+        let ports = content.port().map_or(PortUse::Unused, |port| PortUse::Own(Some(port)));
+        let choice = Choice { tag: source.tag.as_deref(), ports, ranges: &inputs.rules.ranges, spared: &spared };
+        let found = choice.translate(&health.members).endpoints;
+        let readiness = |(endpoint, was_ready): (Endpoint, bool)| {
+            (endpoint.ip, found.get(&endpoint).copied().unwrap_or(was_ready && health.coverage != Coverage::Whole))
+        };
+        let current = Content { addresses: content.endpoints().map(readiness).collect(), ..content.clone() };
+        if current != *content {
+            plan.steps.push(Step::UpdateSlice(slice.clone().into(), current));
+        }
+    }
 }
 
 fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> Diagnosis {

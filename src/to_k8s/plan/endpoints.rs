@@ -37,7 +37,8 @@ pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inpu
     }
     let port = current.and_then(|shape| shape.port);
     let port = port.filter(|_| !is_decisive).or_else(|| translation.port(port));
-    let shape = Shape { external_name, port, source: Some(source.clone()) };
+    let installation = rules.record(current.is_some_and(|shape| shape.installation.is_none()));
+    let shape = Shape { external_name, port, source: Some(source.clone()), installation: installation.clone() };
     let is_alias = shape.external_name.is_some();
     let on_service = match import {
         None => Some(Step::Create(shape)),
@@ -49,7 +50,7 @@ pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inpu
     }
 
     let uid = import.map(|import| import.uid.as_str().into()).unwrap_or_default();
-    let owner = Owner { uid, is_headless: true, importer: rules.namespace.as_str().into() };
+    let owner = Owner { uid, is_headless: true, importer: rules.namespace.as_str().into(), installation, source: None };
     let ports = [Port { name: PORT_NAME.into(), number: 0, protocol: "TCP".into(), app_protocol: None }];
     plan_slices(
         Wanted { endpoints: translation.endpoints, ports: &ports, owner, is_terminating, health, choice },

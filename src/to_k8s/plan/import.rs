@@ -12,7 +12,7 @@ use crate::{
     catalog::Datacenter,
     consul::ServiceRef,
     display,
-    kubernetes::SyncState,
+    kubernetes::{Liveness, SyncState, annotation_keys::INSTALLATION},
     reconcile::{Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
@@ -30,19 +30,22 @@ pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
         plan.fate = Fate::Absent;
         return;
     }
+    if let Some(ServiceOwner::Anothers(import)) = inputs.service_owner() {
+        return plan_anothers(import, inputs, plan);
+    }
     let holder = import.and_then(|import| name_of(&service.name, import, rules));
     let (mut winner, mut losers, mut is_stuck) = (None, Vec::new(), false);
     for (name, spellings) in names_for(&service.name, &list.names, rules) {
         let is_holder = holder == Some(name);
         match translate(name, spellings, rules, &list.datacenter) {
-            Eligibility::Import | Eligibility::KeepOnly if is_holder => winner = Some(name),
+            Eligibility::Import | Eligibility::KeepOnly(_) if is_holder => winner = Some(name),
             Eligibility::Import if inputs.service_owner().is_none() && winner.is_none() => winner = Some(name),
             Eligibility::Import => losers.push(name),
             Eligibility::Invalid(why) => {
                 plan.report(&subject(name), Reason::Invalid, why);
                 is_stuck |= is_holder;
             }
-            Eligibility::KeepOnly | Eligibility::Filtered(_) => {}
+            Eligibility::KeepOnly(_) | Eligibility::Filtered(_) => {}
         }
     }
     match (winner, import) {
@@ -57,6 +60,42 @@ pub fn plan_import(inputs: Inputs, plan: &mut Plan) {
     let is_leaving = matches!(plan.verdict, Verdict::Ask(_)) || matches!(plan.steps.first(), Some(Step::Remove(_)));
     for name in losers.into_iter().filter(|_| !is_leaving) {
         report_loser(name, winner.map(CompactString::as_str).or(holder), inputs, plan);
+    }
+}
+
+/// Another installation's import becomes ours once its Lease has lapsed, if we want the name.
+fn plan_anothers(import: &Import, inputs: Inputs, plan: &mut Plan) {
+    let Inputs { service, list, rules, .. } = inputs;
+    let (other, holder) =
+        (import.shape.installation.as_deref().unwrap_or_default(), name_of(&service.name, import, rules));
+    let is_wanted =
+        |(name, spellings): &(&CompactString, &[_])| match translate(name, spellings, rules, &list.datacenter) {
+            Eligibility::Import => true,
+            Eligibility::KeepOnly(_) => holder == Some(name),
+            Eligibility::Filtered(_) | Eligibility::Invalid(_) => false,
+        };
+    let wanted = names_for(&service.name, &list.names, rules).into_iter().filter(is_wanted).map(|(name, _)| name);
+    let wanted = wanted.min_by_key(|name| holder != Some(name));
+    let adopt = format!("kubectl annotate -n {} service {} {INSTALLATION}-", service.namespace, service.name);
+    let whose = format!("the installation with the Lease {}", display::excerpt(other, 320));
+    plan.fate = Fate::Absent;
+    match (wanted, inputs.liveness(other).filter(|_| !import.terminating)) {
+        (Some(name), Some(Liveness::Lapsed)) => plan_winner(name, Some(import), inputs, plan),
+        (Some(name), Some(liveness)) => {
+            let why = Diagnosis::new(format!("it is not imported, since Service {service} is an import of {whose}"));
+            let fix = match liveness {
+                Liveness::Hidden => format!("that may not be read, so if it is gone, run `{adopt}`"),
+                _ => "give one of the two a -k8s-service-prefix (Helm: syncCatalog.k8sPrefix)".into(),
+            };
+            plan.report(&subject(name), Reason::Taken, why.with_fix(fix));
+        }
+        (None, Some(Liveness::Lapsed)) => {
+            let why = Diagnosis::new(format!("it is an import of {whose}, which nobody holds")).with_advice(format!(
+                "Unless a sync without an election keeps it, delete it, or make it ours: {adopt}"
+            ));
+            plan.report(&Subject::Import(service.clone()), Reason::Stranded, why);
+        }
+        (None, _) | (_, None) => {}
     }
 }
 
@@ -111,7 +150,7 @@ fn plan_winner(name: &str, import: Option<&Import>, inputs: Inputs, plan: &mut P
     plan.fate = Fate::Stays;
     let alias = Shape::alias(target(name, rules, &list.datacenter));
     match import {
-        None => plan.steps.push(Step::Create(alias)),
+        None => plan.steps.push(Step::Create(Shape { installation: rules.record(false), ..alias })),
         Some(_) if stands_in => {}
         Some(import) => plan_alias(import, alias, inputs, plan),
     }
@@ -126,6 +165,7 @@ pub fn plan_alias(import: &Import, mut alias: Shape, inputs: Inputs, plan: &mut 
     if !inputs.knows_slices() || inputs.stored_slices().next().is_some() {
         alias.source.clone_from(&import.shape.source);
     }
+    alias.installation = inputs.rules.record(import.shape.installation.is_none());
     if import.shape != alias {
         plan.steps.push(Step::Reshape(import.clone(), alias));
     }

@@ -11,14 +11,14 @@ use super::step::Step;
 use crate::{
     catalog::{Health, HealthStore, Listed},
     consul::ServiceRef,
-    kubernetes::Store,
+    kubernetes::{Liveness, Store},
     object_key::ObjectKey,
     reconcile::{Exported, ExportedNames, Fate, Hold, Proposal},
     status::{Condition, Diagnosis, Reason, Subject},
     to_k8s::{
         config::Rules,
         deletion::{DeletionCheck, DeletionChecks},
-        resources::{Content, ServiceOwner, Shape, Slice},
+        resources::{Content, Installations, ServiceOwner, Shape, Slice},
         translate::Endpoint,
     },
 };
@@ -28,6 +28,7 @@ pub struct Inputs<'a> {
     pub service: &'a ObjectKey,
     pub services: &'a Store<ServiceOwner>,
     pub slices: &'a Store<Slice>,
+    pub installations: &'a Installations,
     pub list: &'a Listed,
     pub health: &'a HealthStore,
     pub deletion_checks: &'a DeletionChecks,
@@ -125,6 +126,11 @@ impl<'a> Inputs<'a> {
             (Some(exports), None) => exports.look_up(name),
             _ => Exported::No,
         }
+    }
+
+    /// `None` until it is known.
+    pub fn liveness(&self, installation: &str) -> Option<Liveness> {
+        *self.installations.get(installation)?
     }
 
     pub fn knows_slices(&self) -> bool {

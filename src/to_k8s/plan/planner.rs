@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
                 import.map_or(service.name.strip_prefix(&rules.prefix), |import| name_of(&service.name, import, rules));
             self.deletion_checks.observe(&service.name, name.and_then(|name| list.names.get(name)), import.is_some());
         }
-        let (Stores { services, slices, .. }, Self { exports, deletion_checks, refusals, renamed, .. }) =
+        let (Stores { services, slices, installations, .. }, Self { exports, deletion_checks, refusals, renamed, .. }) =
             (&*stores, &*self);
         let mut stored: BTreeSet<_> = match hold {
             Hold::On => slices.of_service(service).map(|(key, _)| key.name.clone()).collect(),
@@ -103,6 +103,7 @@ impl<'a> Planner<'a> {
             service,
             services,
             slices,
+            installations,
             list,
             health,
             deletion_checks,

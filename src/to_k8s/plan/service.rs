@@ -9,11 +9,12 @@ use super::{
     step::Step,
 };
 use crate::{
+    kubernetes::Liveness,
     object_key::ObjectKey,
     reconcile::Fate,
     to_k8s::{
         config::Rules,
-        resources::{ServiceOwner, Stores},
+        resources::{ServiceOwner, Slice, Stores},
         translate::{Eligibility, names_for, translate},
     },
 };
@@ -28,7 +29,7 @@ pub fn plan(inputs: Inputs) -> Plan {
     }
     let slices = match inputs.service_owner() {
         Some(ServiceOwner::Declared(declaration)) => plan_declared(declaration, inputs, &mut plan),
-        Some(ServiceOwner::Ours(_)) => Slices::InUse,
+        Some(ServiceOwner::Ours(_) | ServiceOwner::Anothers(_)) => Slices::InUse,
         // An import that is about to be made again takes them over.
         None if plan.source().is_some() => Slices::InUse,
         // An import that was just made may show later than its slices, and one for this name would stay.
@@ -45,14 +46,14 @@ pub fn plan(inputs: Inputs) -> Plan {
     };
     if slices == Slices::Surplus && inputs.knows_slices() {
         // Slices outlive a change of type and an added selector, and without a garbage collector their Service too.
-        plan.remove_slices(inputs.stored_slices().filter(|slice| slice.is_written_by(&inputs.rules.namespace)));
+        plan.remove_slices(inputs.stored_slices().filter(|slice| slice.is_ours(inputs.rules)));
     }
     plan
 }
 
 fn would_stay(Inputs { service, list, rules, .. }: Inputs) -> bool {
     let is_kept = |(name, spellings): (&CompactString, &[_])| {
-        matches!(translate(name, spellings, rules, &list.datacenter), Eligibility::KeepOnly)
+        matches!(translate(name, spellings, rules, &list.datacenter), Eligibility::KeepOnly(_))
     };
     rules.endpoints
         && service.namespace == rules.namespace
@@ -60,11 +61,22 @@ fn would_stay(Inputs { service, list, rules, .. }: Inputs) -> bool {
 }
 
 /// What `purge` removes: an import with its slices, and of any other Service only the slices that we wrote.
+///
+/// Without `-leader-elect`, the flags need not name the Lease of the sync that is gone, so any that has lapsed will do.
 pub fn purge(service: &ObjectKey, stores: &Stores, rules: &Rules) -> Vec<Step> {
-    let import =
-        stores.services.objects().get(service).and_then(ServiceOwner::import).filter(|import| !import.terminating);
+    let is_left = |installation: Option<&CompactString>| {
+        !rules.is_elected && installation.and_then(|one| *stores.installations.get(one)?) == Some(Liveness::Lapsed)
+    };
+    let import = stores.services.objects().get(service).and_then(|owner| match owner {
+        ServiceOwner::Anothers(import) if is_left(owner.other_installation()) => Some(&**import),
+        _ => owner.import(),
+    });
+    let import = import.filter(|import| !import.terminating);
     let mut plan = Plan { steps: import.cloned().map(Step::Remove).into_iter().collect(), ..Plan::default() };
-    let slices = stores.slices.of_service(service).map(|(_, slice)| slice);
-    plan.remove_slices(slices.filter(|slice| slice.is_written_by(&rules.namespace)));
+    let goes = |slice: &&Slice| {
+        slice.is_ours(rules)
+            || is_left(slice.installation()) && slice.owner().is_some_and(|owner| owner.importer == rules.namespace)
+    };
+    plan.remove_slices(stores.slices.of_service(service).map(|(_, slice)| slice).filter(goes));
     plan.steps
 }

@@ -91,6 +91,7 @@ fn of_service(shape: &Shape) -> Values {
     let values = [
         ("externalName", shape.external_name.clone()),
         ("port", shape.port.map(|port| port.to_string())),
+        ("installation", shape.installation.as_ref().map(ToString::to_string)),
         ("source", shape.source.as_ref().map(ToString::to_string)),
     ];
     values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
@@ -102,7 +103,8 @@ fn of_slice(content: Option<&Content>) -> Values {
         content.endpoints().map(|(at, is_ready)| (at.to_string(), if is_ready { "ready" } else { "unready" }.into()));
     let ports =
         content.ports.iter().map(|port| (format!("port {}", port.name), format!("{}/{}", port.number, port.protocol)));
-    endpoints.chain(ports).collect()
+    let installation = content.owner.installation.as_ref().map(|one| ("installation".into(), one.to_string()));
+    endpoints.chain(ports).chain(installation).collect()
 }
 
 fn differing(from: &Values, to: &Values) -> Vec<Field> {

@@ -1,28 +1,45 @@
 //! The watches that imports need.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
 
 use compact_str::CompactString;
 use k8s_openapi::api::core::v1 as core;
+use tokio::{sync::Notify, time::timeout};
 
 use super::{
     declaration::Declaration,
+    former_namespaces,
     ownership::ServiceOwner,
     slice::{SELECTOR, Slice},
 };
 use crate::{
     backoff::Retry,
-    kubernetes::{Changed, Decoded, IfForbidden, Informer, Reach, Reflector, Sink, Store, SyncState},
+    kubernetes::{
+        Changed, Decoded, IfForbidden, Informer, Liveness, OtherLeases, Reach, Reflector, Sink, Store, SyncState,
+        Update,
+    },
     object_key::ObjectKey,
     status::Diagnosis,
     to_k8s::config::Rules,
 };
+
+const LEASE_POLL: Duration = Duration::from_secs(5);
+
+/// The other installations that imports or slices record. Each is `None` until its Lease has been asked for.
+pub type Installations = BTreeMap<CompactString, Option<Liveness>>;
 
 /// Services and our slices: in the write namespace, and elsewhere if imports may be declared.
 #[derive(Default)]
 pub struct Stores {
     pub services: Store<ServiceOwner>,
     pub slices: Store<Slice>,
+    pub installations: Installations,
+    /// Where imports may no longer be declared, and our slices are to go.
+    former_namespaces: BTreeSet<CompactString>,
     /// Slices cost nothing, and need no right, until a flag or an import from earlier calls for them.
     watches_slices: bool,
 }
@@ -31,6 +48,7 @@ pub struct Stores {
 pub struct ImportInformer {
     pub stores: Informer<Stores, (Kind, ObjectKey)>,
     rules: Rules,
+    has_met_another: Notify,
 }
 
 /// Each is `None` while its feature is off.
@@ -59,7 +77,15 @@ impl Stores {
 
     /// The slices that are only watched to be removed may stay forbidden.
     pub fn are_settled(&self, rules: &Rules) -> bool {
-        self.services.is_settled() && (!rules.imports_endpoints() || self.slices.is_settled())
+        self.services.is_settled()
+            && (!rules.imports_endpoints() || self.slices.is_settled())
+            && self.former_namespaces.iter().all(|namespace| *self.slices.state(namespace) != SyncState::Listing)
+    }
+
+    fn other_installations(&self, rules: &Rules) -> BTreeSet<CompactString> {
+        let of_services = self.services.objects().values().filter_map(ServiceOwner::other_installation);
+        let of_slices = self.slices.objects().values().filter_map(Slice::installation);
+        of_services.chain(of_slices).filter(|recorded| rules.is_another(Some(recorded))).cloned().collect()
     }
 
     fn has_had_endpoints(&self) -> bool {
@@ -70,10 +96,8 @@ impl Stores {
     pub fn is_served(&self, service: &ObjectKey, rules: &Rules) -> bool {
         match self.services.objects().get(service) {
             Some(ServiceOwner::Ours(_)) => true,
-            Some(ServiceOwner::Declared(_)) => {
-                self.slices.of_service(service).any(|(_, slice)| slice.is_written_by(&rules.namespace))
-            }
-            Some(ServiceOwner::Foreign) | None => false,
+            Some(ServiceOwner::Declared(_)) => self.slices.of_service(service).any(|(_, slice)| slice.is_ours(rules)),
+            Some(ServiceOwner::Anothers(_) | ServiceOwner::Foreign) | None => false,
         }
     }
 
@@ -97,7 +121,7 @@ impl Stores {
     }
 
     pub fn counts(&self, rules: &Rules) -> Counts {
-        let own = self.slices.objects().values().filter(|slice| slice.is_written_by(&rules.namespace));
+        let own = self.slices.objects().values().filter(|slice| slice.is_ours(rules));
         Counts {
             imports: self.services.objects().values().filter_map(ServiceOwner::import).count(),
             declared: rules.allows_declarations().then(|| self.declarations(rules).count()),
@@ -113,27 +137,80 @@ fn announce(kind: Kind, changed: Vec<Changed<ObjectKey>>) -> Vec<Changed<(Kind, 
 impl ImportInformer {
     pub fn new(reflector: Reflector, rules: &Rules) -> Self {
         let stores = Stores { watches_slices: rules.imports_endpoints(), ..Stores::default() };
-        Self { stores: Informer::new(reflector, stores), rules: rules.clone() }
+        Self { stores: Informer::new(reflector, stores), rules: rules.clone(), has_met_another: Notify::new() }
     }
 
     /// `at_home` is what to do if the write namespace is forbidden, or `None` if it is not needed.
     fn reach(&self, at_home: Option<IfForbidden>) -> Reach {
-        let home = CompactString::from(&self.rules.namespace);
+        let (home, former) = (CompactString::from(&self.rules.namespace), self.stores.lock().former_namespaces.clone());
         match self.rules.into_namespaces.listed() {
             None => Reach::Cluster,
-            Some(_) if !self.rules.allows_declarations() => {
+            Some(_) if !self.rules.allows_declarations() && former.is_empty() => {
                 Reach::Namespace(home, at_home.unwrap_or(IfForbidden::Report))
             }
             Some(mut others) => {
                 others.retain(|namespace| *namespace != home);
-                Reach::ClusterOr { essential: at_home.map(|if_forbidden| (home, if_forbidden)), others }
+                let former = former.into_iter().filter(|namespace| at_home.is_none() || *namespace != home);
+                let mut special: Vec<_> = former.map(|namespace| (namespace, IfForbidden::Report)).collect();
+                special.extend(at_home.map(|if_forbidden| (home, if_forbidden)));
+                Reach::ClusterOr { special, others }
             }
         }
     }
 
     /// Never ends.
     pub async fn run(&self) {
+        let found = former_namespaces::find_until_done(&self.stores.reflector, &self.rules).await;
+        tokio::join!(self.follow_objects(found), Box::pin(self.follow_installations()));
+    }
+
+    async fn follow_objects(&self, mut former: BTreeSet<CompactString>) {
+        former.extend(self.rules.former_namespaces.iter().cloned());
+        former.retain(|namespace| !self.rules.into_namespaces.admits(namespace));
+        self.stores.update(|stores| {
+            stores.watches_slices |= !former.is_empty();
+            stores.former_namespaces = former;
+            Vec::new()
+        });
         tokio::join!(Box::pin(self.follow_services()), Box::pin(self.follow_slices()));
+    }
+
+    /// Returns whether there are any. One whose Lease can't be asked for just now stays as it was.
+    async fn look_at_installations(&self, leases: &mut OtherLeases) -> bool {
+        let (others, mut found) = (self.stores.lock().other_installations(&self.rules), Installations::new());
+        for other in others {
+            let liveness = leases.look(&other).await.ok().or_else(|| *self.stores.lock().installations.get(&other)?);
+            found.insert(other, liveness);
+        }
+        let are_any = !found.is_empty();
+        self.stores.update(|stores| {
+            let has_changed = mem::replace(&mut stores.installations, found) != stores.installations;
+            (has_changed && are_any).then_some(Changed::All).into_iter().collect()
+        });
+        are_any
+    }
+
+    async fn follow_installations(&self) {
+        let mut leases = OtherLeases::for_daemon(self.stores.reflector.client.clone());
+        loop {
+            self.has_met_another.notified().await;
+            while self.look_at_installations(&mut leases).await {
+                timeout(LEASE_POLL, self.has_met_another.notified()).await.ok();
+            }
+        }
+    }
+
+    /// To be called with each update, before it is applied.
+    fn meet<T>(&self, update: &Update<T>, stores: &Stores, installation: impl Fn(&T) -> Option<&CompactString>) {
+        let is_new = |object| {
+            installation(object)
+                .is_some_and(|one| self.rules.is_another(Some(one)) && !stores.installations.contains_key(one))
+        };
+        match update {
+            Update::Put(_, object) if is_new(object) => self.has_met_another.notify_one(),
+            Update::Listed { objects, .. } if objects.values().any(is_new) => self.has_met_another.notify_one(),
+            _ => {}
+        }
     }
 
     async fn follow_services(&self) {
@@ -142,11 +219,15 @@ impl ImportInformer {
             let is_at_home = meta.namespace.as_ref() == Some(&self.rules.namespace);
             match ServiceOwner::new(decoded) {
                 ServiceOwner::Ours(_) if !is_at_home => ServiceOwner::Foreign,
+                ServiceOwner::Ours(import) if self.rules.is_another(import.shape.installation.as_ref()) => {
+                    ServiceOwner::Anothers(import)
+                }
                 owner => owner,
             }
         };
         let deliver = |scope: &_, update| {
             self.stores.update(|stores| {
+                self.meet(&update, stores, ServiceOwner::other_installation);
                 let changed = stores.services.apply(scope, update);
                 if !stores.watches_slices && changed.contains(&Changed::All) {
                     stores.watches_slices = stores.has_had_endpoints();
@@ -166,15 +247,20 @@ impl ImportInformer {
             // Without `-import-endpoints`, only the slices that it has left behind matter there.
             let is_decided = |stores: &Stores| {
                 stores.has_had_endpoints()
-                    || rules.allows_declarations() && stores.services.state(&rules.namespace).has_listed()
+                    || (rules.allows_declarations() || !stores.former_namespaces.is_empty())
+                        && stores.services.state(&rules.namespace).has_listed()
             };
             self.stores.until(is_decided).await;
             let stores = &mut *self.stores.lock();
             stores.watches_slices = true;
             stores.has_had_endpoints().then_some(IfForbidden::Report)
         };
-        let deliver =
-            |scope: &_, update| self.stores.update(|stores| announce(Kind::Slice, stores.slices.apply(scope, update)));
+        let deliver = |scope: &_, update| {
+            self.stores.update(|stores| {
+                self.meet(&update, stores, Slice::installation);
+                announce(Kind::Slice, stores.slices.apply(scope, update))
+            })
+        };
         let mut reflector = self.stores.reflector.clone();
         reflector.labels = Some(SELECTOR);
         reflector
@@ -184,11 +270,16 @@ impl ImportInformer {
 
     /// Reads everything once, for a command.
     pub async fn load(&self) -> Result<(), (Diagnosis, Retry)> {
+        let client = &self.stores.reflector.client;
+        // If the API server is away, the lists say so.
+        let former = former_namespaces::find(client, &self.rules).await.unwrap_or_default();
         tokio::select! {
             biased;
-            outcome = self.stores.until_listed(Stores::states) => outcome,
-            () = self.run() => Ok(()),
+            () = self.follow_objects(former) => {}
+            outcome = self.stores.until_listed(Stores::states) => outcome?,
         }
+        self.look_at_installations(&mut OtherLeases::for_command(client.clone())).await;
+        Ok(())
     }
 
     /// To go with a relist: until it is done, nothing counts as synced.

@@ -12,7 +12,7 @@ use crate::{
     consul::ServiceRef,
     kubernetes::{
         Decoded, Stored,
-        annotation_keys::{SOURCE_DATACENTER, SOURCE_NAME, SYNC},
+        annotation_keys::{INSTALLATION, SOURCE_DATACENTER, SOURCE_NAME, SYNC},
     },
 };
 
@@ -29,6 +29,7 @@ pub struct Shape {
     pub port: Option<u16>,
     /// Recorded with `-import-endpoints`, where neither the name nor a target tells it.
     pub source: Option<ServiceRef>,
+    pub installation: Option<CompactString>,
 }
 
 /// A Service that is still shaped as we write it.
@@ -45,6 +46,8 @@ pub struct Import {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ServiceOwner {
     Ours(Box<Import>),
+    /// An import that records another installation.
+    Anothers(Box<Import>),
     Declared(Box<Declaration>),
     Foreign,
 }
@@ -58,6 +61,10 @@ fn has(pairs: Option<&BTreeMap<String, String>>, (key, value): (&str, &str)) -> 
 impl ServiceOwner {
     pub fn import(&self) -> Option<&Import> {
         if let Self::Ours(import) = self { Some(import) } else { None }
+    }
+
+    pub fn other_installation(&self) -> Option<&CompactString> {
+        if let Self::Anothers(import) = self { import.shape.installation.as_ref() } else { None }
     }
 
     pub fn new(decoded: Decoded<Service>) -> Self {
@@ -81,7 +88,7 @@ impl ServiceOwner {
 impl Shape {
     /// An import without `-import-endpoints`.
     pub fn alias(target: String) -> Self {
-        Self { external_name: Some(target), port: None, source: None }
+        Self { external_name: Some(target), port: None, source: None, installation: None }
     }
 
     fn read(meta: &ObjectMeta, spec: ServiceSpec) -> Option<Self> {
@@ -91,17 +98,18 @@ impl Shape {
         }
         let is_alias = spec.type_.as_deref() == Some("ExternalName");
         let external_name = is_alias.then(|| spec.external_name.unwrap_or_default());
+        let annotation = |key| annotations?.get(key).map(CompactString::from);
+        let installation = annotation(INSTALLATION);
         if !has(labels, MANAGED) {
-            return external_name.map(Self::alias);
+            return Some(Self { installation, ..Self::alias(external_name?) });
         }
         let is_headless = spec.cluster_ip.as_deref() == Some("None") && spec.selector.is_none_or(|all| all.is_empty());
-        let annotation = |key| annotations?.get(key).map(CompactString::from);
         // Without its annotation it is repaired as the import of its own name, which `plan` knows by the empty one.
         let source =
             ServiceRef { name: annotation(SOURCE_NAME).unwrap_or_default(), datacenter: annotation(SOURCE_DATACENTER) };
         let port = spec.ports.into_iter().flatten().find(|port| port.name.as_deref() == Some(PORT_NAME));
         let port = port.and_then(|port| port.port.try_into().ok());
-        (is_alias || is_headless).then_some(Self { external_name, port, source: Some(source) })
+        (is_alias || is_headless).then_some(Self { external_name, port, source: Some(source), installation })
     }
 
     /// A merge patch from `earlier` to this, so that what others added stays. Without its nulls, it is a manifest.
@@ -109,7 +117,7 @@ impl Shape {
         let mut fields = json!({
             "apiVersion": "v1",
             "kind": "Service",
-            "metadata": {"labels": {LABEL.0: LABEL.1}, "annotations": {SYNC: "false"}},
+            "metadata": {"labels": {LABEL.0: LABEL.1}, "annotations": {SYNC: "false", INSTALLATION: self.installation}},
             "spec": {"externalName": self.external_name},
         });
         if earlier.and_then(|earlier| earlier.source.as_ref()) != self.source.as_ref() {

@@ -7,17 +7,20 @@ use k8s_openapi::api::discovery::v1 as discovery;
 use serde_json::{Value, json};
 
 use crate::{
+    consul::ServiceRef,
     kubernetes::{
         Concerns, Decoded, Stored,
+        annotation_keys::{INSTALLATION, SOURCE_DATACENTER, SOURCE_NAME},
         marks::{MANAGED_SLICE, SERVICE_NAME},
     },
-    to_k8s::translate::Endpoint,
+    to_k8s::{config::Rules, translate::Endpoint},
 };
 
 /// Selects `MANAGED_SLICE`.
 pub const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=catalog-sync";
-/// The write namespace tells one installation's slices from another's.
-const IMPORTER: &str = "catalog-sync/write-namespace";
+/// The write namespace of the installation that wrote the slice.
+pub const IMPORTER: &str = "catalog-sync/write-namespace";
+const SOURCE_TAG: &str = "catalog-sync/consul-tag";
 /// kube-proxy doesn't watch slices with this label.
 const HEADLESS: &str = "service.kubernetes.io/headless";
 
@@ -51,6 +54,16 @@ pub struct Owner {
     pub uid: CompactString,
     pub is_headless: bool,
     pub importer: CompactString,
+    pub installation: Option<CompactString>,
+    /// Of a declared import. Its health goes on following this while its annotations make no sense.
+    pub source: Option<Box<Source>>,
+}
+
+/// What a declaration asked for when its slice was written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub service: ServiceRef,
+    pub tag: Option<CompactString>,
 }
 
 /// All that we write, and so all that is compared.
@@ -89,10 +102,17 @@ impl Slice {
         let (meta, ports) = (slice.metadata, slice.ports.into_iter().flatten());
         let label = |key| meta.labels.as_ref()?.get(key).map(CompactString::from);
         let service = meta.owner_references.iter().flatten().find(|owner| owner.kind == "Service");
+        let annotation = |key| meta.annotations.as_ref()?.get(key).map(CompactString::from);
+        let source = |name| Source {
+            service: ServiceRef { name, datacenter: annotation(SOURCE_DATACENTER) },
+            tag: annotation(SOURCE_TAG),
+        };
         let owner = Owner {
             uid: service.map(|service| CompactString::from(&service.uid)).unwrap_or_default(),
             is_headless: label(HEADLESS).is_some(),
             importer: label(IMPORTER).unwrap_or_default(),
+            installation: annotation(INSTALLATION),
+            source: annotation(SOURCE_NAME).map(source).map(Box::new),
         };
         let port = |port: discovery::EndpointPort| Port {
             name: port.name.unwrap_or_default().into(),
@@ -117,8 +137,16 @@ impl Slice {
         }
     }
 
-    pub fn is_written_by(&self, importer: &str) -> bool {
-        self.content.as_ref().is_some_and(|content| content.owner.importer == importer)
+    pub fn owner(&self) -> Option<&Owner> {
+        Some(&self.content.as_ref()?.owner)
+    }
+
+    pub fn installation(&self) -> Option<&CompactString> {
+        self.owner()?.installation.as_ref()
+    }
+
+    pub fn is_ours(&self, rules: &Rules) -> bool {
+        self.owner().is_some_and(|owner| owner.importer == rules.namespace) && !rules.is_another(self.installation())
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {
@@ -139,7 +167,7 @@ impl Content {
     pub fn fields(&self, service: &str) -> Value {
         let port = |Port { name, number, protocol, app_protocol }: &Port| json!({"name": name, "port": number, "protocol": protocol, "appProtocol": app_protocol});
         let endpoint = |(ip, is_ready): &(IpAddr, bool)| json!({"addresses": [ip], "conditions": {"ready": is_ready, "serving": is_ready}});
-        let Owner { uid, is_headless, importer } = &self.owner;
+        let Owner { uid, is_headless, importer, installation, source } = &self.owner;
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
@@ -149,6 +177,12 @@ impl Content {
                     MANAGED_SLICE.0: MANAGED_SLICE.1,
                     IMPORTER: importer,
                     HEADLESS: is_headless.then_some(""),
+                },
+                "annotations": {
+                    INSTALLATION: installation,
+                    SOURCE_NAME: source.as_ref().map(|source| &source.service.name),
+                    SOURCE_DATACENTER: source.as_ref().map(|source| &source.service.datacenter),
+                    SOURCE_TAG: source.as_ref().map(|source| &source.tag),
                 },
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": service, "uid": uid}],
             },

@@ -11,5 +11,5 @@ pub use address::Address;
 pub use address::classify;
 pub use address::{Ranges, parse_ip};
 pub use endpoints::{Choice, Endpoint, PortUse, Translation};
-pub use name::{Eligibility, invalid_name, names_for, starts_with_digit, translate};
+pub use name::{Eligibility, NotNew, invalid_name, names_for, starts_with_digit, translate};
 pub use target::{datacenter_of, made_from, name_of, target};

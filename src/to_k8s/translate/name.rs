@@ -17,11 +17,19 @@ const MAX_TARGET_BYTES: usize = 253;
 #[derive(Debug, PartialEq)]
 pub enum Eligibility {
     Import,
-    /// It carries our tag. Importing it would loop, but removing an import would cut off its callers.
-    KeepOnly,
+    /// No import is made, but removing one would cut off its callers.
+    KeepOnly(NotNew),
     /// The rule that leaves it out, and how to change that.
     Filtered(String),
     Invalid(Diagnosis),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum NotNew {
+    /// It carries our tag, so importing it would loop.
+    Exported,
+    /// See `Rules::shadowing_service`.
+    NamedLikeTheDomain,
 }
 
 /// `name` is lower-cased, and `spellings` are the forms in which Consul lists it.
@@ -34,7 +42,7 @@ pub fn translate(name: &str, spellings: &[ListedName], rules: &Rules, from: &Dat
         |spelling: &ListedName| rules.tags.is_empty() || rules.tags.iter().any(|tag| spelling.tags.contains(tag));
     if !foreign().any(tagged) {
         if foreign().count() < spellings.len() {
-            return Eligibility::KeepOnly;
+            return Eligibility::KeepOnly(NotNew::Exported);
         }
         return Eligibility::Filtered(format!(
             "it has none of the tags of -import-tag ({}); give it one",
@@ -44,6 +52,9 @@ pub fn translate(name: &str, spellings: &[ListedName], rules: &Rules, from: &Dat
     let service = rules.service_for(name);
     if !is_dns_label(&service) {
         return Eligibility::Invalid(invalid_name(&service));
+    }
+    if service == rules.shadowing_service() && rules.allow.iter().all(|pattern| *pattern != name) {
+        return Eligibility::KeepOnly(NotNew::NamedLikeTheDomain);
     }
     if rules.endpoints {
         return Eligibility::Import;

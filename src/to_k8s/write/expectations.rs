@@ -49,7 +49,7 @@ impl Expectations {
                     stores.slices.objects().get(&ObjectKey::new(&service.namespace, name)).map(|slice| &slice.version)
                 }
                 None => match stores.services.objects().get(service) {
-                    Some(ServiceOwner::Ours(import)) => Some(&import.version),
+                    Some(ServiceOwner::Ours(import) | ServiceOwner::Anothers(import)) => Some(&import.version),
                     Some(ServiceOwner::Declared(_) | ServiceOwner::Foreign) => return true,
                     None => None,
                 },

@@ -24,7 +24,7 @@ fn failed(failure: &Failure) -> Finding {
 /// With these flags, `doctor` checks what the `watchdog` needs.
 fn is_unused(context: &Context) -> Option<Finding> {
     let Settings { exports, imports, heartbeat, elect, .. } = &context.settings;
-    (exports.is_none() && imports.is_none() && heartbeat.is_some() && !elect)
+    (exports.is_none() && imports.is_none() && !heartbeat.is_off() && !elect)
         .then(|| Finding::skip("nothing is synced"))
 }
 

@@ -80,7 +80,8 @@ impl<'a> Outcome<'a> {
         };
         let of_exports = exports.iter().flat_map(|on| to_consul::lint(on.config(), &on.tracker.lock().cluster));
         let of_imports = imports.iter().flat_map(|on| to_k8s::lint(&on.config.rules, Some(&on.list)));
-        let shadow = imports.as_ref().and_then(|on| to_k8s::shadowing_import(&on.config.rules, &on.list));
+        let shadow =
+            imports.as_ref().and_then(|on| to_k8s::shadowing_import(&on.config.rules, &on.informer.stores.lock()));
         warning(of_exports.chain(of_imports).map(Condition::into_diagnosis).chain(shadow), "each matches something")
     }
 

@@ -10,8 +10,9 @@ use crate::{
     catalog::local_token,
     cli::commands::{context::Context, export_preview::ExportPreview},
     consul::{ANY_NAME, Marking, Right},
+    failover::HeartbeatSetting,
     rights,
-    rights::{Purpose, Rule},
+    rights::{Features, Purpose, Rule},
     servers::Error,
     status::Diagnosis,
     to_consul::name_rights,
@@ -61,6 +62,16 @@ async fn examine(context: &Context) -> Result<Finding, Error> {
     }
     let detail = format!("the token lacks {}", listed(&lacking));
     let policy = rights::render(&rules, context.consul.partition());
+    let essential = rights::needed(&Features { heartbeat: None, ..context.settings.features() }, &context.consul);
+    let lacking = match context.settings.heartbeat {
+        HeartbeatSetting::Auto => lacking_in(context, None, &essential).await?.unwrap_or_default(),
+        HeartbeatSetting::Off | HeartbeatSetting::On(_) => lacking,
+    };
+    if lacking.is_empty() {
+        let detail = format!("{detail}, which only the heartbeat needs");
+        return Ok(Finding::fail(detail, format!("set the heartbeat to off, or give it this policy:\n{policy}"))
+            .into_warning());
+    }
     if has_enough_for_now(context, None, &lacking).await? {
         let detail = format!("{detail}, but its rules for single names cover the current services");
         return Ok(Finding::fail(detail, format!("add a rule for each new name, or give it this policy:\n{policy}"))
