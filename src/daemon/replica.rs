@@ -224,13 +224,16 @@ impl Replica {
                 Some(condition) => blocker.tolerate(condition.clone()),
                 None => blocker.pass(),
             }
-            owner = tokio::select! {
+            let other = tokio::select! {
                 // The controller must not get to see the other cluster's lists.
                 biased;
                 other = identity.next(Some(&owner)) => other,
                 () = run(&owner) => return,
             };
-            warn!("the cluster's ID is now {}", printable(owner.id.as_deref().unwrap_or("unknown")));
+            if other.id != owner.id {
+                warn!("the cluster's ID is now {}", printable(other.id.as_deref().unwrap_or("unknown")));
+            }
+            owner = other;
             self.relist_kubernetes();
         }
     }

@@ -15,7 +15,9 @@ mod tests;
 mod watcher;
 mod withdrawal;
 
-pub use installation::{Installation, PREFIX, key_of, prefix_of};
+#[cfg(any(test, fuzzing))]
+pub use installation::PREFIX;
+pub use installation::{Installation, key_of, prefix_of};
 pub use publisher::{Publisher, heartbeat_obstacle};
 pub use roster::{Beat, Roster};
 pub use setting::{Activation, HeartbeatSetting, keys_of};

@@ -129,12 +129,14 @@ async fn a_replica_that_outlives_an_outage_of_kubernetes_clears_its_checks() {
 #[tokio::test(start_paused = true)]
 async fn living_restarting_and_rolling_write_nothing() {
     let (mut east, west) = east_and_west().await;
-    let (before, mut second) = (raft_index(&west), east.replica());
     east.restart(&[ON, "-leader-elect"]).await;
+    let (before, mut second) = (raft_index(&west), east.replica());
     second.restart(&[ON, "-leader-elect", "-leader-elect-lease-duration=10m"]).await;
     sleep(Duration::from_mins(5)).await;
     east.sync.crash();
     sleep(Duration::from_mins(5)).await;
+    second.sync.terminate();
+    east.restart(&[ON, "-leader-elect"]).await;
     assert_eq!(raft_index(&west), before);
 }
 

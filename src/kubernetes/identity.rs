@@ -1,6 +1,6 @@
 //! Tells this cluster from every other, and this installation from the others in it.
 
-use std::{future::ready, mem};
+use std::mem;
 
 use http::StatusCode;
 use k8s_openapi::api::{
@@ -72,24 +72,30 @@ impl OwnerSetting {
         if *self != Self::Auto {
             return Ok(self.as_given());
         }
-        let client = client.await?;
-        let uids = tokio::try_join!(
-            uid(Api::<Namespace>::all(client.clone()), "kube-system"),
-            uid(Api::<Service>::namespaced(client, "default"), "kubernetes"),
-        )?;
-        let uids = [uids.0, uids.1];
-        let cluster_ids: Vec<_> = uids.iter().flatten().cloned().collect();
-        if cluster_ids.is_empty() && uids.contains(&Err(StatusCode::NOT_FOUND)) {
-            return Err(client::failure("the API server has yet to make kube-system and default/kubernetes").into());
-        }
-        let condition = cluster_ids.is_empty().then(|| {
-            let why = Diagnosis::new(
-                "neither the namespace kube-system nor the Service default/kubernetes may be read, so nothing is claimed",
-            );
-            Condition::new(Subject::Flag("-owner-id=auto"), Reason::Degraded, why.with_fix("grant get on either, or name an ID"))
-        });
-        Ok(Owner { id: cluster_ids.first().cloned(), cluster_ids, condition, ..Owner::default() })
+        Ok(cluster_owner(&client.await?, &[]).await?)
     }
+}
+
+/// `known` are the IDs that were read last.
+async fn cluster_owner(client: &Client, known: &[String]) -> kube::Result<Owner> {
+    let of_service = || uid(Api::<Service>::namespaced(client.clone(), "default"), "kubernetes");
+    let cluster_ids = match uid(Api::<Namespace>::all(client.clone()), "kube-system").await? {
+        Ok(first) if known.len() > 1 && known[0] == first => known.to_vec(),
+        // Every list waits for this, so the second ID must not stop the slices' while only Services fail.
+        Ok(first) => [first].into_iter().chain(of_service().await.into_iter().flatten()).collect(),
+        Err(first) => match (first, of_service().await?) {
+            (_, Ok(second)) => vec![second],
+            (StatusCode::FORBIDDEN, Err(StatusCode::FORBIDDEN)) => Vec::new(),
+            _ => return Err(client::failure("the API server has yet to make kube-system and default/kubernetes")),
+        },
+    };
+    let condition = cluster_ids.is_empty().then(|| {
+        let cause =
+            "neither the namespace kube-system nor the Service default/kubernetes may be read, so nothing is claimed";
+        let why = Diagnosis::new(cause).with_fix("grant get on either, or name an ID");
+        Condition::new(Subject::Flag("-owner-id=auto"), Reason::Degraded, why)
+    });
+    Ok(Owner { id: cluster_ids.first().cloned(), cluster_ids, condition, ..Owner::default() })
 }
 
 impl Owner {
@@ -113,7 +119,8 @@ pub struct ClusterIdentity(watch::Sender<Option<Owner>>);
 
 impl ClusterIdentity {
     pub(super) async fn refresh(&self, client: &Client) -> kube::Result<()> {
-        let owner = Some(OwnerSetting::Auto.resolve::<kube::Error>(ready(Ok(client.clone()))).await?);
+        let known = self.0.borrow().as_ref().map(|owner| owner.cluster_ids.clone()).unwrap_or_default();
+        let owner = Some(cluster_owner(client, &known).await?);
         self.0.send_if_modified(|known| mem::replace(known, owner.clone()) != owner);
         Ok(())
     }

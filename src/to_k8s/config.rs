@@ -68,6 +68,11 @@ impl Rules {
         self.domain.rsplit('.').next().unwrap_or_default()
     }
 
+    /// Whether `-import-allow` spells out this very name.
+    pub fn asks_for(&self, name: &str) -> bool {
+        self.allow.iter().any(|pattern| pattern.pattern_chars().iter().copied().eq(name.chars()))
+    }
+
     pub fn allows_declarations(&self) -> bool {
         !self.into_namespaces.allow.is_empty()
     }

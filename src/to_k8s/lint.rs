@@ -42,7 +42,7 @@ pub fn shadowing_import(rules: &Rules, stores: &Stores) -> Option<Diagnosis> {
          the pods beside it",
         service.name
     );
-    let fix = if rules.allow.iter().any(|pattern| *pattern == name) {
+    let fix = if rules.asks_for(name) {
         format!("take {name} off -import-allow")
     } else {
         "delete it, and it is not made again".into()

@@ -117,18 +117,17 @@ async fn a_change_during_a_periodic_list_crosses_at_once_and_is_not_undone() {
 
 #[tokio::test(start_paused = true)]
 async fn an_empty_etcd_is_another_cluster_until_the_old_one_is_back() {
-    let kube_system = json!({"kind": "Namespace", "metadata": {"name": "kube-system"}});
-    let flags = [FLAGS[0], "-owner-id=auto"];
-    let sync = Harness::with(&flags, &[&web()[..], std::slice::from_ref(&kube_system)].concat()).await;
+    let sync = Harness::with(&FLAGS[..1], &web()).await;
     let backup = sync.kubernetes.backup();
 
     sync.kubernetes.restore(Backup::default());
     sync.kubernetes.judge(|_| None);
     assert!(sync.written().await.is_empty());
-    assert!(sync.put(&kube_system).await.is_empty());
+    sync.kubernetes.become_cluster("new");
+    assert!(sync.written().await.is_empty());
     sleep(Duration::from_mins(1)).await;
     assert_eq!(sync.exports().len(), 2);
-    assert!(sync.reports(Reason::Claimed, "-owner-id=uid-3"));
+    assert!(sync.reports(Reason::Claimed, "-owner-id=here"));
     assert!(!sync.is_ready());
 
     sync.kubernetes.restore(backup);

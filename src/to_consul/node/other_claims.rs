@@ -47,7 +47,11 @@ pub async fn other_claims(catalog: &Catalog, rules: &Rules, owner: &Owner) -> Re
             claim.lease().is_some() && other_lease.is_none() && here.iter().all(|claim| claim.is_of(owner));
         if can_be_moved {
             let needed: Vec<_> = place.nodes().chain([&rules.node.0]).map(|node| rights::to_write_node(node)).collect();
-            can_be_moved = catalog.authorize(&needed).await?.is_none_or(|allowed| !allowed.contains(&false));
+            can_be_moved = match catalog.authorize(&needed).await {
+                // Servers that won't say deny nothing.
+                Err(Error::Status(..)) => true,
+                answer => answer?.is_none_or(|allowed| !allowed.contains(&false)),
+            };
         }
         found.push(OtherClaim {
             place,

@@ -91,7 +91,10 @@ pub fn node_conditions(nodes: &NodeStore, rules: &Rules) -> Vec<Condition> {
 /// Empty shards beyond the configured number, and those under an earlier node name.
 pub fn surplus_shards(nodes: &NodeStore, rules: &Rules) -> Vec<NodeStep> {
     let removal = |shard| {
-        let node = nodes.record(shard).filter(|node| node.meta.contains_key(SHARD_META))?;
+        // One whose meta somebody has overwritten is known by our having emptied it.
+        let was_emptied =
+            |node: &Node| !node.meta.contains_key(SOURCE_META.0) && nodes.writes(shard) > 0 && !shard.is_former();
+        let node = nodes.record(shard).filter(|node| node.meta.contains_key(SHARD_META) || was_emptied(node))?;
         // Deleting a node deletes whatever is on it.
         nodes.is_vacant(shard).then(|| NodeStep::remove(shard, node))
     };

@@ -64,7 +64,7 @@ async fn a_name_whose_service_has_lost_every_address_counts_too() {
     let services = (0..10).map(|number| service(&format!("shop/s{number}"), &[], node_ports.clone()));
     let mut manifests: Vec<_> = (0..10).flat_map(app).chain(services).collect();
     manifests.push(node("node-a", &[("InternalIP", "192.0.2.1")]));
-    let mut sync = Harness::with(&[GOOD[0], "-node-port-sync-type=InternalOnly"], &manifests).await;
+    let mut sync = Harness::with(&[GOOD[0], GOOD[1], "-node-port-sync-type=InternalOnly"], &manifests).await;
     assert!(sync.restart(&GOOD).await.is_empty());
     assert!(sync.reports(Reason::Held, "no address"));
     sync.put(&slice("shop/s0.a", &["!10.0.0.1", "10.0.0.2"])).await;

@@ -52,7 +52,7 @@ async fn the_port_of_the_old_rule_is_kept_for_new_pods_too_until_the_annotation_
 #[tokio::test(start_paused = true)]
 async fn another_services_instances_decide_no_port() {
     let other = [service("blog/web", &[("port", "rpc")], json!({})), slice("blog/web.a", &["10.0.1.1"])];
-    let sync = Harness::with(&[], &[&other[..], &[in_hash_order(&["10.0.0.1"])]].concat()).await;
+    let sync = Harness::with(&["-export-share=web"], &[&other[..], &[in_hash_order(&["10.0.0.1"])]].concat()).await;
     sync.put(&web(&[])).await;
     assert_eq!(sync.exports(), ["web 10.0.0.1:8080 passing", "web 10.0.1.1:9090 passing"]);
 }

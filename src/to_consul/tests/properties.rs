@@ -12,7 +12,8 @@ use crate::{
     invariants::seeded,
 };
 
-const FLAGS: [&str; 3] = ["-to-k8s=false", "-enable-ingress", "-node-port-sync-type=InternalOnly"];
+/// Without `-export-share`, whose a name is would depend on the history.
+const FLAGS: [&str; 4] = ["-to-k8s=false", "-export-share=*", "-enable-ingress", "-node-port-sync-type=InternalOnly"];
 
 /// An object, whether it is put or deleted, and the milliseconds until the next event. A transaction takes two.
 type Event = (Value, bool, u64);

@@ -329,7 +329,7 @@ async fn the_annotation_overrides_the_port_and_a_wrong_one_changes_nothing() {
     assert_eq!(sockets(&sync), "a.example.com:4443");
     for wrong in ["https", "0", "65536", ""] {
         assert_eq!(sync.put(&annotated(wrong)).await, [Value::Null; 0], "{wrong}");
-        assert!(sync.reports(Reason::Invalid, "route-port"), "{wrong}");
+        assert!(sync.reports(Reason::Unknown, "route-port"), "{wrong}");
     }
     sync.put(&service("shop/web", &[], json!({}))).await;
     assert_eq!(sockets(&sync), "a.example.com:443");

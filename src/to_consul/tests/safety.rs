@@ -98,7 +98,7 @@ async fn nothing_is_removed_until_every_watch_has_listed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_arrives_while_the_first_claim_is_written_removes_nothing() {
-    let mut sync = Harness::with(&[], &[web(&[]), pods()]).await;
+    let mut sync = Harness::with(&["-owner-id="], &[web(&[]), pods()]).await;
     let before = sync.instances();
     sync.consul.state().write_delay = Duration::from_secs(10);
     sync.kubernetes.fail("/services", 500);
@@ -112,7 +112,7 @@ async fn a_list_that_arrives_while_the_first_claim_is_written_removes_nothing() 
 
 #[tokio::test(start_paused = true)]
 async fn a_forbidden_namespace_blinds_only_itself() {
-    let flags = ["-allow-k8s-namespace=shop", "-allow-k8s-namespace=blog", "-to-k8s=false"];
+    let flags = ["-allow-k8s-namespace=shop", "-allow-k8s-namespace=blog", "-to-k8s=false", "-owner-id=east"];
     let blog = [service("blog/news", &[], json!({})), slice("blog/news.a", &["10.0.1.1"])];
     let mut sync = Harness::with(&flags, &[web(&[]), pods(), blog[0].clone(), blog[1].clone()]).await;
     sync.crash();
@@ -161,13 +161,13 @@ async fn a_surplus_shard_goes_only_when_it_is_empty() {
         sync.consul.write(&[json!({"Node": {"Verb": "set", "Node": node}})]);
     }
     sync.consul.register("k8s-sync-shard-1", "other", json!({}));
-    let ops = sync.restart(&[]).await;
+    let ops = sync.restart(&["-owner-id="]).await;
     assert!(matches!(&ops[..], [op] if op["Node"]["Node"]["Node"] == "k8s-sync-shard-2"), "{ops:?}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn meta_that_names_another_namespace_costs_no_instance_while_its_own_is_forbidden() {
-    let flags = ["-allow-k8s-namespace=shop", "-allow-k8s-namespace=blog", "-to-k8s=false"];
+    let flags = ["-allow-k8s-namespace=shop", "-allow-k8s-namespace=blog", "-to-k8s=false", "-owner-id=east"];
     let fixed = |key, meta| service(key, meta, json!({"spec": {"externalIPs": ["192.0.2.7"]}}));
     let lie = [("meta-external-k8s-ns", "blog")];
     let mut sync = Harness::with(&flags, &[web(&lie), pods(), fixed("shop/lb", &lie), fixed("blog/news", &[])]).await;

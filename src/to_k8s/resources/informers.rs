@@ -259,7 +259,7 @@ impl ImportInformer {
             self.stores.update(|stores| {
                 self.meet(&update, stores, Slice::installation);
                 announce(Kind::Slice, stores.slices.apply(scope, update))
-            })
+            });
         };
         let mut reflector = self.stores.reflector.clone();
         reflector.labels = Some(SELECTOR);

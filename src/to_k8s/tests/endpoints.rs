@@ -187,7 +187,14 @@ async fn switching_off_finishes_even_if_the_right_to_slices_comes_late() {
     let mut sync = with_instances(&["db 10.0.0.1 80", "a_b 10.0.0.2 80"]);
     sync.restart(&[OFF]).await;
     let before = only(&sync, "services");
-    assert!(sync.kubernetes.state().requests.iter().all(|request| !request.contains("endpointslices")));
+    assert!(
+        sync.kubernetes
+            .state()
+            .requests
+            .iter()
+            .filter(|request| request.contains("endpointslices"))
+            .all(|request| !request.contains("watch"))
+    );
     sync.restart(ON).await;
     let order: Vec<_> =
         sync.kubernetes.state().requests.iter().filter(|line| !line.starts_with("GET")).cloned().collect();

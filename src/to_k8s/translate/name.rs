@@ -53,7 +53,7 @@ pub fn translate(name: &str, spellings: &[ListedName], rules: &Rules, from: &Dat
     if !is_dns_label(&service) {
         return Eligibility::Invalid(invalid_name(&service));
     }
-    if service == rules.shadowing_service() && rules.allow.iter().all(|pattern| *pattern != name) {
+    if service == rules.shadowing_service() && !rules.asks_for(name) {
         return Eligibility::KeepOnly(NotNew::NamedLikeTheDomain);
     }
     if rules.endpoints {
