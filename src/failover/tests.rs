@@ -361,3 +361,28 @@ async fn quick_silences_in_a_row_are_no_fight() {
         assert!(!east.sync.reports(Reason::Fight, ""));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn auto_starts_the_heartbeat_as_soon_as_the_token_allows_it() {
+    let world = Harness::new();
+    tokio::spawn(world.consul.clone().expire_sessions());
+    world.consul.state().acl.may_not_write.push("session");
+    let mut east = Cluster::join(&world, "east", &[("web", "10.1.0.1")]).await;
+    east.restart(&["-heartbeat=auto"]).await;
+    assert!(east.sync.is_ready());
+    assert!(!has_east_key(&east));
+    assert!(east.sync.reports(Reason::Degraded, r#"session "east" { policy = "write" }"#));
+    assert_eq!(east.sync.problems().len(), 1);
+
+    world.consul.state().acl.may_not_write.clear();
+    let west = Cluster::join(&world, "west", &[("web", "10.2.0.1")]).await;
+    sleep(INTERVAL).await;
+    assert!(has_east_key(&east));
+    assert_eq!(east.sync.problems(), []);
+    let before = raft_index(&west);
+    east.restart(&["-heartbeat=auto"]).await;
+    assert_eq!(raft_index(&west), before);
+    east.sync.crash();
+    sleep(Duration::from_mins(2) + FAILOVER).await;
+    assert_eq!(giving_way(&west), ["10.1.0.1"]);
+}

@@ -13,6 +13,8 @@ pub struct FakeAcl {
     pub hidden: Vec<String>,
     /// Resources, such as `service`, that may only be read.
     pub may_not_write: Vec<&'static str>,
+    /// Names that may only be read.
+    pub read_only: Vec<&'static str>,
     /// In place of a rule for all nodes, there is one for each of these.
     pub only_nodes: Option<Vec<&'static str>>,
     /// Another datacenter takes such a token for the anonymous one.
@@ -48,7 +50,8 @@ impl Reader {
     /// For one question of `/v1/internal/acl/authorize`.
     pub(super) fn allows(&self, right: &Value) -> bool {
         let resource = text(&right["Resource"]);
-        let is_read_only = right["Access"] == "write" && self.acl.may_not_write.contains(&resource);
+        let is_read_only = right["Access"] == "write"
+            && (self.acl.may_not_write.contains(&resource) || self.acl.read_only.contains(&text(&right["Segment"])));
         self.may_read(resource, text(&right["Segment"])) && !is_read_only
     }
 

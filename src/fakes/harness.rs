@@ -13,7 +13,7 @@ use crate::{
     fixtures::{settings, text},
     kubernetes::{Connected, publish_events},
     servers::Servers,
-    status::{Reason, Status},
+    status::{Condition, Reason, Status, Subject},
 };
 
 /// Lets everything happen that waits for no long backoff.
@@ -177,6 +177,11 @@ impl Harness {
     pub fn reports(&self, reason: Reason, phrase: &str) -> bool {
         let conditions = self.status.conditions.list();
         conditions.iter().any(|condition| condition.reason == reason && condition.to_string().contains(phrase))
+    }
+
+    /// Apart from the gRPC that the in-memory Consul lacks.
+    pub fn problems(&self) -> Vec<Condition> {
+        self.status.conditions.list().into_iter().filter(|condition| condition.subject != Subject::ConsulGrpc).collect()
     }
 
     pub fn has_noted_mass_removal(&self, direction: &str) -> bool {

@@ -93,6 +93,8 @@ pub struct State {
     /// An admission policy refuses every object whose JSON holds one of these.
     pub refused: Vec<String>,
     judge: Option<Judge>,
+    /// Part of every UID.
+    cluster: String,
     /// Each as "METHOD PATH?QUERY".
     pub requests: Vec<String>,
     /// The plurals of Gateway API that have a CRD.
@@ -136,7 +138,9 @@ impl FakeKubernetes {
     /// Makes `kube-system` anew, with this UID.
     pub fn become_cluster(&self, id: &str) {
         let namespace = json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": id}});
-        self.state().objects.insert(key_of(&namespace), namespace);
+        let state = &mut *self.state();
+        state.objects.insert(key_of(&namespace), namespace);
+        state.cluster = id.into();
     }
 
     /// Creates or replaces.
@@ -187,7 +191,8 @@ impl FakeKubernetes {
     fn set(&self, key: Key, object: Option<Value>) -> Value {
         let state = &mut *self.state();
         let (old, version) = (state.objects.remove(&key), (state.events.len() + 1).to_string());
-        let uid = old.as_ref().map_or(json!(format!("uid-{version}")), |old| old["metadata"]["uid"].clone());
+        let uid =
+            old.as_ref().map_or(json!(format!("uid-{}{version}", state.cluster)), |old| old["metadata"]["uid"].clone());
         let old_labels = old.as_ref().map(|old| old["metadata"]["labels"].clone());
         let is_deletion = object.is_none();
         let Some(object) = object.or(old) else { return Value::Null };

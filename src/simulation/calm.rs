@@ -55,9 +55,9 @@ impl Side<'_> {
         self.world.entries.iter().filter(|entry| self.cluster.owns(entry))
     }
 
-    fn heartbeat(&self) -> Option<Value> {
-        let key = format!("catalog-sync/heartbeat/{}/", self.cluster.name);
-        self.world.consul.state().catalog.keys.starting_with(&key).pop().cloned()
+    fn heartbeats(&self) -> Vec<Value> {
+        let key = format!("catalog-sync/heartbeat/{}", self.cluster.name);
+        self.world.consul.state().catalog.keys.starting_with(&key).into_iter().cloned().collect()
     }
 
     fn check_alive(&self) -> Verdict {
@@ -66,11 +66,11 @@ impl Side<'_> {
         self.check_exports()?;
         self.check_imports()?;
         self.check_declared()?;
-        let beats = self.heartbeat().map(|key| key["Session"].is_string());
+        let beats: Vec<_> = self.heartbeats().iter().map(|key| key["Session"].is_string()).collect();
         // A key that a restore has brought back is removed only once a watcher acts on it.
         let is_restored = self.world.was_restored && !cluster.flags.heartbeat;
         ensure!(
-            is_restored || beats == cluster.flags.heartbeat.then_some(true),
+            is_restored || beats == cluster.flags.heartbeat.then_some(true).as_slice(),
             "the heartbeat's session is {beats:?}"
         );
         ensure!(!cluster.reports(Reason::Fight, ""), "a fight is reported");
@@ -83,12 +83,15 @@ impl Side<'_> {
     /// With a watcher, each instance gives way just if a better one passes.
     fn check_silent(&self) -> Verdict {
         let other = &self.world.clusters[1 - self.place];
-        let Some(heartbeat) = self.heartbeat().filter(|_| other.is_alive() && other.flags.heartbeat) else {
+        let Some(heartbeat) = self.heartbeats().pop().filter(|_| other.is_alive() && other.flags.heartbeat) else {
             return Ok(());
         };
         ensure!(heartbeat["Session"].is_null(), "the heartbeat outlives its cluster");
         ensure!(other.reports(Reason::Silent, self.cluster.name), "the silence is not reported");
-        for entry in self.own().filter(|entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()))) {
+        let speaks_for =
+            |entry: &&Entry| text(&heartbeat["Key"]).ends_with(&format!("/{}/{}", entry.base_node(), entry.tags[0]));
+        let is_writable = |entry: &&Entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()));
+        for entry in self.own().filter(speaks_for).filter(is_writable) {
             let roles = if entry.ignores_tags { &[] } else { &entry.tags[1..] };
             let rivals = self.world.entries.iter().filter(|one| one.name == entry.name && !self.cluster.owns(one));
             let has_better = rivals.filter(|one| one.passes()).any(|one| roles.iter().all(|role| one.has_tag(role)));
@@ -122,12 +125,21 @@ impl Side<'_> {
         let mut wanted = BTreeSet::new();
         for (name, app) in cluster.exported() {
             let tags: Vec<_> = [cluster.flags.tag].into_iter().chain(app.role).map(String::from).collect();
-            let instance =
-                |pod: &String| (cluster.consul_name(name), pod.clone(), app.port(), tags.clone(), app.ignores_tags);
+            let instance = |pod: &String| {
+                (cluster.consul_name(name), pod.clone(), cluster.node(), app.port(), tags.clone(), app.ignores_tags)
+            };
             wanted.extend(app.pods.keys().map(instance));
         }
-        let stored =
-            self.own().map(|one| (one.name.clone(), one.address.clone(), one.port, one.tags.clone(), one.ignores_tags));
+        let stored = self.own().map(|one| {
+            (
+                one.name.clone(),
+                one.address.clone(),
+                one.base_node().into(),
+                one.port,
+                one.tags.clone(),
+                one.ignores_tags,
+            )
+        });
         let stored: Vec<_> = stored.collect();
         let count = stored.len();
         let stored: BTreeSet<_> = stored.into_iter().collect();
@@ -263,7 +275,9 @@ impl Side<'_> {
     fn check_declared(&self) -> Verdict {
         for name in self.cluster.declared.iter().filter(|name| !self.explains_import("team", name)) {
             let service = format!("use-{name}");
-            if self.cluster.flags.declarations {
+            let is_kept =
+                self.cluster.reports(Reason::Held, HELD_IMPORTS) && !self.endpoints_of("team", &service).is_empty();
+            if self.cluster.flags.declarations || is_kept {
                 self.check_endpoints("team", &service, name)?;
             } else {
                 ensure!(self.endpoints_of("team", &service).is_empty(), "{service} is served without the flag");

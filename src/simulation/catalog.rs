@@ -24,6 +24,10 @@ impl Entry {
         self.is_ready && !self.gives_way
     }
 
+    pub fn base_node(&self) -> &str {
+        self.node.split("-shard-").next().unwrap()
+    }
+
     pub fn is_same_instance(&self, other: &Self) -> bool {
         self.name == other.name && self.address == other.address
     }

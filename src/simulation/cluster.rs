@@ -21,6 +21,8 @@ pub const STEADY_APPS: [&str; 3] = ["a1", "a2", "a3"];
 pub const OTHER_APPS: [&str; 6] = ["web", "canary", "db", "api", "mail", "pay"];
 /// The tag by which an app's callers choose among its instances.
 pub const ROLES: [Option<&str>; 3] = [None, Some("primary"), Some("replica")];
+/// The pod of a Service that asks for a steady app's name from another namespace.
+pub const INTRUDER: &str = "10.8.100.100";
 /// What a mistyped prefix puts in front of names.
 pub const WRONG_PREFIX: &str = "x-";
 
@@ -45,6 +47,8 @@ impl Typo {
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an independent flag")]
 pub struct Flags {
+    /// What follows the cluster's name in that of its node.
+    pub node_suffix: &'static str,
     pub tag: &'static str,
     pub limit: Option<&'static str>,
     pub owner: Option<&'static str>,
@@ -60,6 +64,7 @@ pub struct Flags {
 impl Flags {
     fn draw(rng: &mut Rng, cluster: &'static str) -> Self {
         Self {
+            node_suffix: "",
             tag: if rng.bool() { cluster } else { "k8s" },
             limit: [None, Some("10%"), Some("10%"), Some("2")][rng.usize(..4)],
             owner: [None, Some("auto"), Some(cluster)][rng.usize(..3)],
@@ -75,7 +80,7 @@ impl Flags {
 
     pub fn arguments(&self, cluster: &str) -> Vec<String> {
         let mut arguments = vec![
-            format!("-consul-node-name={cluster}"),
+            format!("-consul-node-name={cluster}{}", self.node_suffix),
             format!("-consul-k8s-tag={}", self.tag),
             format!("-consul-node-shards={}", self.shards),
             format!("-add-k8s-namespace-suffix={}", self.namespace_suffix),
@@ -132,6 +137,8 @@ pub struct Disturbances {
     pub had_typo: bool,
     /// A replica ran without `-import-endpoints`.
     pub had_aliases: bool,
+    /// A replica ran without `-import-into-namespace`.
+    pub had_no_declarations: bool,
     /// The Services that were deleted under their imported slices.
     pub reshaped: BTreeSet<String>,
 }
@@ -165,10 +172,7 @@ impl Cluster {
     pub fn new(name: &'static str, server: IpAddr, consul: &FakeConsul, rng: &mut Rng) -> Self {
         let kubernetes = FakeKubernetes::default();
         kubernetes.state().latency = Latency::seeded(rng.u64(..));
-        // The UID of `kube-system` follows from how many objects came before it.
-        for namespace in if name == "east" { ["kube-system", "shop"] } else { ["shop", "kube-system"] } {
-            kubernetes.put(&json!({"kind": "Namespace", "metadata": {"name": namespace}}));
-        }
+        kubernetes.become_cluster(&format!("uid-of-{name}"));
         Self {
             name,
             server,
@@ -216,8 +220,13 @@ impl Cluster {
         self.running().any(|replica| replica.reports(reason, phrase))
     }
 
+    /// Under any of the node names and tags that it has had. The squatter has no tag.
     pub fn owns(&self, entry: &Entry) -> bool {
-        entry.node.starts_with(self.name) && entry.has_tag(self.flags.tag)
+        entry.node.starts_with(self.name) && !entry.tags.is_empty()
+    }
+
+    pub fn node(&self) -> String {
+        format!("{}{}", self.name, self.flags.node_suffix)
     }
 
     /// The name that the right flags give an app. The canary joins `web` by an annotation.

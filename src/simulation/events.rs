@@ -6,18 +6,20 @@ use serde_json::json;
 
 use super::{
     Verdict,
-    cluster::{OTHER_APPS, ROLES, STEADY_APPS, Typo},
+    cluster::{Cluster, INTRUDER, OTHER_APPS, ROLES, STEADY_APPS, Typo},
     faults,
     world::{OTHER_SERVICES, World},
 };
-use crate::fixtures::service;
+use crate::fixtures::{service, slice};
 
-const MISTAKES: [(&str, &str); 2] = [("name", " "), ("catalog-sync/address", "podz")];
+const MISTAKES: [(&str, &str); 4] =
+    [("name", " "), ("catalog-sync/address", "podz"), ("port", "rcp"), ("catalog-sync/adress", "pods")];
 
 pub async fn happen(world: &mut World) -> Verdict {
     let place = world.rng.usize(..2);
     match world.rng.u8(..100) {
-        0..24 => change_pods(world, place),
+        0..2 => intrude(world, place),
+        2..24 => change_pods(world, place),
         24..32 => return replace_pods(world, place).await,
         32..42 => annotate(world, place),
         42..49 => remove_apps(world, place),
@@ -100,6 +102,15 @@ fn remove_apps(world: &mut World, place: usize) {
     }
 }
 
+fn intrude(world: &mut World, place: usize) {
+    let cluster = &world.clusters[place];
+    let name = cluster.consul_name(world.rng.choice(STEADY_APPS).unwrap());
+    let younger = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}});
+    cluster.kubernetes.put(&service("dev/trial", &[("name", &name)], younger));
+    cluster.kubernetes.put(&slice("dev/trial.a", &[INTRUDER]));
+    world.note(format!("dev asks for {name} in {}", world.clusters[place].name));
+}
+
 fn change_machines(world: &mut World) {
     let service = world.rng.choice(OTHER_SERVICES).unwrap();
     let address = world.rng.choice(world.machines.keys().cloned()).unwrap();
@@ -141,16 +152,21 @@ fn declare(world: &mut World, place: usize) {
 }
 
 async fn change_flags(world: &mut World, place: usize) -> Verdict {
-    let (rng, flags) = (&mut world.rng, &mut world.clusters[place].flags);
-    match rng.u8(..8) {
+    let (rng, Cluster { name, flags, disturbances, .. }) = (&mut world.rng, &mut world.clusters[place]);
+    match rng.u8(..11) {
         _ if flags.typo.is_some() => flags.typo = None,
         0 => flags.shards = rng.u8(1..5),
         1 => flags.heartbeat = !flags.heartbeat,
         2 => flags.endpoints = !flags.endpoints,
         // Without a limit, a typo does what it says.
         3..7 if flags.limit.is_some() => flags.typo = rng.choice(Typo::ALL),
+        // Without a claim, nothing is moved.
+        7 if flags.owner.is_some() => flags.node_suffix = if flags.node_suffix.is_empty() { "-new" } else { "" },
+        8 if flags.owner.is_some() => flags.tag = if flags.tag == "k8s" { name } else { "k8s" },
+        9 => flags.declarations = !flags.declarations,
         _ => {}
     }
+    disturbances.had_no_declarations |= !flags.declarations;
     roll_out(world, place).await
 }
 

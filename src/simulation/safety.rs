@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Verdict,
     catalog::{Entry, entries},
-    cluster::{Cluster, STEADY_APPS, WRONG_PREFIX},
+    cluster::{Cluster, INTRUDER, STEADY_APPS, WRONG_PREFIX},
     ensure,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
 };
@@ -40,6 +40,7 @@ pub fn check_writes(world: &mut World) -> Verdict {
         for old in before.iter().filter(|old| !after.contains(old)) {
             write.check_change(old, world)?;
         }
+        ensure!(after.iter().all(|new| new.address != INTRUDER), "{} let another namespace join a name", write.by.name);
         write.check_new_names()?;
         world.observe(after, at);
     }
@@ -149,8 +150,8 @@ fn check_import(Written { before, after, .. }: &Written, place: usize, world: &W
         return Ok(());
     }
     ensure!(!is_service || after.is_some(), "{by} deleted the live import {name}");
-    if is_service || cluster.disturbances.reshaped.contains(service) || !is_declared && cluster.disturbances.had_aliases
-    {
+    let was_off = if is_declared { cluster.disturbances.had_no_declarations } else { cluster.disturbances.had_aliases };
+    if is_service || cluster.disturbances.reshaped.contains(service) || was_off {
         return Ok(());
     }
     let kept = after.as_ref().map(endpoints).unwrap_or_default();

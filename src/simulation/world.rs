@@ -181,7 +181,13 @@ impl World {
                 let mut reshaped = mem::take(&mut cluster.disturbances.reshaped);
                 // While writes fail, the slices of a deleted Service have yet to go.
                 reshaped.retain(|_| self.faults.iter().any(|(fault, _)| fault.holds_back_imports_of(place)));
-                cluster.disturbances = Disturbances { had_typo, had_aliases, reshaped, ..Disturbances::default() };
+                cluster.disturbances = Disturbances {
+                    had_typo,
+                    had_aliases,
+                    had_no_declarations: !cluster.flags.declarations,
+                    reshaped,
+                    ..Disturbances::default()
+                };
                 for app in STEADY_APPS.into_iter().chain(OTHER_APPS) {
                     cluster.note_pods(app);
                 }

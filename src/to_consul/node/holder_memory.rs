@@ -1,4 +1,4 @@
-//! Keeps in the base node's meta whose a name is, while its instances don't show that, as when its owner has no pods.
+//! Keeps in the base node's meta whose a name is, while its instances don't show that: it is shared, or has none.
 //!
 //! The key is `catalog-sync-holders-<hash>`, and the value `prod,shop default/web`: the Kubernetes namespaces, and the name.
 

@@ -25,7 +25,7 @@ pub struct Sharing<'a> {
     /// The oldest first.
     services: Vec<(&'a ObjectKey, &'a Service)>,
     holders: BTreeSet<&'a str>,
-    /// The holders that no other has invited. Only they can invite.
+    /// The holders that are nobody's guests. Only they can invite.
     owners: BTreeSet<&'a str>,
     is_recorded: bool,
 }
@@ -41,7 +41,7 @@ impl<'a> Sharing<'a> {
         let stored =
             inputs.ours(name).filter_map(|(shard, instance)| readiness::likely_namespace(nodes, shard, instance));
         let mut holders = BTreeSet::new();
-        holders.extend(stored.chain(recorded));
+        holders.extend(stored.chain(recorded.iter().copied()));
         holders.retain(|namespace| {
             hold == Hold::On
                 || services.iter().any(|(key, _)| key.namespace == namespace)
@@ -52,11 +52,14 @@ impl<'a> Sharing<'a> {
             holders.extend(services.first().map(|(key, _)| key.namespace.as_str()));
         }
         let mut sharing = Self { name: name.clone(), inputs, services, holders, owners: BTreeSet::new(), is_recorded };
-        let uninvited = sharing.holders.iter().filter(|one| !sharing.is_invited(one, &sharing.holders));
-        sharing.owners = uninvited.copied().collect();
+        // Only the record tells a host from a guest who invites it in turn.
+        let mut hosts: BTreeSet<_> = recorded.into_iter().filter(|one| sharing.holders.contains(one)).collect();
+        if hosts.is_empty() {
+            hosts.clone_from(&sharing.holders);
+        }
+        sharing.owners = hosts.iter().copied().filter(|one| !sharing.is_invited(one, &hosts)).collect();
         if sharing.owners.is_empty() {
-            sharing.owners =
-                sharing.oldest_among(&sharing.holders).map(|key| key.namespace.as_str()).into_iter().collect();
+            sharing.owners = sharing.oldest_among(&hosts).map(|key| key.namespace.as_str()).into_iter().collect();
         }
         sharing
     }
@@ -75,7 +78,11 @@ impl<'a> Sharing<'a> {
     }
 
     pub fn admits(&self, namespace: &str) -> bool {
-        self.holders.contains(namespace) || self.is_open_to(namespace) || self.is_invited(namespace, &self.owners)
+        self.holders.contains(namespace) || self.welcomes(namespace)
+    }
+
+    fn welcomes(&self, namespace: &str) -> bool {
+        self.owners.contains(namespace) || self.is_open_to(namespace) || self.is_invited(namespace, &self.owners)
     }
 
     /// How to let these namespaces in.
@@ -102,6 +109,12 @@ impl<'a> Sharing<'a> {
                     format!("it is not exported as `{name}`, which belongs to the namespace {}", listed(&self.owners));
                 let fix = format!("choose another name, or {}", self.invitation(&key.namespace));
                 (Reason::Taken, Diagnosis::new(cause).with_fix(fix))
+            } else if !self.welcomes(&key.namespace) {
+                let cause = format!("`{name}` is no longer shared with it, so it stays only while it has instances");
+                (
+                    Reason::Degraded,
+                    Diagnosis::new(cause).with_fix(format!("rename it, or {}", self.invitation(&key.namespace))),
+                )
             } else if unasked.len() > 1 && unasked.contains(key.namespace.as_str()) {
                 let cause = format!("the namespaces {} share the name `{name}`, and none says so", listed(&unasked));
                 let mut guests = unasked.clone();
@@ -124,7 +137,8 @@ impl<'a> Sharing<'a> {
         owners.retain(|owner| !self.is_open_to(owner));
         let oldest = self.services.first().map(|(key, _)| key.namespace.as_str());
         let is_evident = self.services.is_empty()
-            || owners.is_subset(with_instances)
+            || owners.is_empty()
+            || owners.len() == 1 && owners == *with_instances
             || with_instances.is_empty() && owners.iter().all(|owner| Some(*owner) == oldest);
         match (is_evident, self.is_recorded) {
             (true, false) => Holders::Evident,

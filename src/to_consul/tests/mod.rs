@@ -1,5 +1,6 @@
 //! Runs the real export controller between an in-memory Kubernetes and Consul, on a paused clock.
 
+mod claims;
 mod faults;
 mod limit;
 mod names;
@@ -8,4 +9,5 @@ mod ports;
 mod properties;
 mod routes;
 mod safety;
+mod sharing;
 mod translation;

@@ -172,3 +172,37 @@ async fn another_installations_slices_stay_and_ours_go_when_the_namespace_is_no_
     sync.restart(&["-import-into-namespace=third"]).await;
     assert!(sync.endpoints("writer").is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_mistyped_key_adds_no_endpoint_and_those_there_keep_their_health() {
+    let mistyped = service("team/writer", &[(IMPORT, "pg_main"), ("catalog-sync/import-tags", "primary")], json!({}));
+    let sync = declaring(&mistyped).await;
+    assert!(sync.endpoints("writer").is_empty());
+    assert!(sync.reports(Reason::Unknown, "write catalog-sync/import-tag,"));
+
+    let mut sync = declaring(&writer(json!({}))).await;
+    sync.put(&mistyped).await;
+    sync.restart(FLAGS).await;
+    assert_eq!(sync.endpoints("writer"), PRIMARY);
+    for (status, expected) in [("critical", "!10.0.0.1:5432"), ("passing", PRIMARY[0])] {
+        sync.consul.set_health("vm-0", "id", status);
+        settle().await;
+        assert_eq!(sync.endpoints("writer"), [expected]);
+    }
+    register(&sync, 0, "pg_main 10.0.0.1 5432 replica");
+    settle().await;
+    assert_eq!(sync.endpoints("writer"), ["!10.0.0.1:5432"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_namespace_that_is_taken_off_loses_its_slices() {
+    for (flag, has_roles_only) in [("", false), ("-import-former-namespace=team", true)] {
+        let mut sync = declaring(&writer(json!({}))).await;
+        let is_cluster_wide =
+            |request: &str| request.contains("/v1/services") || request.contains("/v1/endpointslices");
+        sync.kubernetes.judge(move |request| (has_roles_only && is_cluster_wide(request)).then_some(403));
+        sync.restart(&["-to-consul=false", flag]).await;
+        assert!(sync.endpoints("writer").is_empty(), "{flag}");
+        assert!(sync.is_ready(), "{flag}");
+    }
+}

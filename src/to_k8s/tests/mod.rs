@@ -5,6 +5,7 @@ mod declared;
 mod endpoints;
 mod health;
 mod hidden;
+mod installations;
 mod limit;
 mod obstacles;
 mod planning;

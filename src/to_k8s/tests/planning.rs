@@ -75,7 +75,7 @@ fn word(plan: &Plan) -> String {
 
 #[test]
 fn each_name_gets_the_right_verdict() {
-    let db = ours("db.service.consul");
+    let (db, servers) = (ours("db.service.consul"), ours("consul.service.consul"));
     let table = [
         ("", "DB", "db", None, "create"),
         ("", "db", "db", Some(&db), "nothing"),
@@ -84,6 +84,12 @@ fn each_name_gets_the_right_verdict() {
         ("", "db k8s", "db", None, "nothing"),
         ("", "db k8s", "db", Some(&db), "nothing"),
         ("", "other", "db", Some(&db), "ask about db"),
+        ("", "consul", "consul", None, "nothing"),
+        ("", "consul", "consul", Some(&servers), "nothing"),
+        ("-import-allow=con*", "consul", "consul", None, "nothing"),
+        ("-import-allow=Consul", "consul", "consul", None, "create"),
+        ("-k8s-service-prefix=c-", "consul", "c-consul", None, "create"),
+        ("-consul-domain=dc.corp", "corp", "corp", None, "nothing"),
         ("", "a_b", "a_b", None, "invalid"),
         ("", "a.b", "a.b", None, "invalid"),
         ("", "3scale", "3scale", None, "invalid"),
