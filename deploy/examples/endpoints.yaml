@@ -2,14 +2,12 @@
 externalServers:
   enabled: true
   hosts: [consul.example.com]
-  httpsPort: 8500
 
 syncCatalog:
-  removalLimit: 30%
   toConsul: false
   imports:
     endpoints: true
     intoNamespaces: [checkout]
-    deny: [consul, "*-sidecar-proxy"]
+    deny: ["*-sidecar-proxy"]
     # The machines' networks. Nothing that is registered in Consul can then lead anywhere else.
     allowCIDRs: [192.0.2.0/24]

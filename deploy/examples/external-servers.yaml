@@ -3,9 +3,7 @@ externalServers:
   enabled: true
   # Every address of every name is used.
   hosts: [consul.example.com]
-  httpsPort: 8500
 
 syncCatalog:
-  removalLimit: 30%
   imports:
-    deny: [consul, "*-sidecar-proxy"]
+    deny: ["*-sidecar-proxy"]

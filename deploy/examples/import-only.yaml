@@ -5,11 +5,9 @@ externalServers:
   enabled: true
   hosts:
     - provider=k8s namespace=consul label_selector="app=consul,component in (server, voter)"
-  httpsPort: 8500
   kubeconfig:
     secretName: consul-cluster
 
 syncCatalog:
-  removalLimit: 30%
   toConsul: false
   k8sPrefix: consul-

@@ -9,6 +9,5 @@ global:
     manageSystemACLs: true
 
 syncCatalog:
-  removalLimit: 30%
   imports:
-    deny: [consul, "*-sidecar-proxy"]
+    deny: ["*-sidecar-proxy"]

@@ -1,6 +1,5 @@
 # Add this to another example where the Prometheus Operator and Grafana's dashboard sidecar run.
 syncCatalog:
-  removalLimit: 30%
   metrics:
     serviceMonitor:
       enabled: true

@@ -3,10 +3,8 @@
 externalServers:
   enabled: true
   hosts: [consul.example.com]
-  httpsPort: 8500
 
 syncCatalog:
-  removalLimit: 30%
   rbac:
     scope: namespaces
   k8sAllowNamespaces: [shop, billing]

@@ -11,12 +11,10 @@ global:
 externalServers:
   enabled: true
   hosts: [consul.example.com]
-  httpsPort: 8501
   grpcPort: 8503
   tlsServerName: server.dc1.consul
 
 syncCatalog:
-  removalLimit: 30%
   aclSyncToken:
     secretName: consul-token
     secretKey: token

@@ -82,8 +82,8 @@ externalServers:
   enabled: false
   # -- Where the servers are. Each entry is an IP, a DNS name, `exec=COMMAND` or `provider=k8s ...`, and all are used.
   hosts: []
-  # -- The servers' HTTP API port, with TLS or without.
-  httpsPort: 8501
+  # -- The servers' HTTP API port. Unset, it is 8501 with TLS and 8500 without.
+  httpsPort: null
   # -- The servers' gRPC port. The sync also works when it is closed.
   grpcPort: 8502
   # -- The name in the servers' certificates, such as `server.dc1.consul`. Defaults to the host's name.
@@ -128,14 +128,14 @@ syncCatalog:
   # -- Spread exports over this many nodes. Above 1, the token needs write on `node_prefix "<node>-shard-"`.
   consulNodeShards: 1
   # -- Claims the node and tag, so that a second cluster can't remove this one's exports.
-  # `auto` is the UID of the kube-system namespace, and "" claims nothing.
+  # `auto` is this cluster's own ID, and "" claims nothing.
   ownerId: auto
   # -- Export ClusterIP Services.
   syncClusterIPServices: true
   # -- Export a LoadBalancer Service's pods instead of its balancer.
   syncLoadBalancerEndpoints: false
   # -- Give balancer and external-IP instances a check that passes while any pod is ready.
-  balancerHealth: false
+  balancerHealth: true
   # -- The node address of a NodePort Service: ExternalFirst, ExternalOnly or InternalOnly.
   nodePortSyncType: ExternalFirst
   # -- Consul 1.22 and later: register all of a Service's ports on each instance, as `Ports`. Unset, that goes on once
@@ -154,6 +154,8 @@ syncCatalog:
     allow: []
     # -- Never export under names that match one of these patterns. This wins over `allow`.
     deny: []
+    # -- Let Services of several namespaces share the names that match one of these patterns.
+    share: []
   consulNamespaces:
     # -- The Consul namespace of every export, unless mirroring is on.
     consulDestinationNamespace: default
@@ -182,20 +184,24 @@ syncCatalog:
     endpoints: null
     # -- Namespaces whose Services may declare an import with `catalog-sync/import`, or `*` for all.
     intoNamespaces: []
+    # -- Namespaces that were taken off `intoNamespaces`, and whose slices are to be removed. Unset, `helm upgrade` finds
+    # them. Name them where Helm can't look into the cluster, as under Argo CD.
+    formerNamespaces: null
     # -- Make endpoints only of addresses in these ranges. Empty allows all.
     allowCIDRs: []
     # -- Never make an endpoint of an address in these ranges. This wins over `allowCIDRs`.
     denyCIDRs: []
 
   # -- Hold the removals of a comparison that would take more names than this from one side, such as `30%` or `20`. A
-  # pod that would hold at its start is not ready, so a mistaken upgrade stalls. Unset is off.
+  # pod that would hold at its start is not ready, so a mistaken upgrade stalls. Unset is 30%, and `100%` holds nothing.
   removalLimit: null
   # -- How long this cluster may be silent before its instances give way to passing ones elsewhere, such as `2m`. At
-  # least 20s. It also makes this cluster watch the others. Unset is off.
-  heartbeat: null
+  # least 20s. It also makes this cluster watch the others. `auto` is 2m as soon as the token allows it; `off` is none.
+  heartbeat: auto
   # -- How often things are compared again, 30s unless set. Changes cross at once, whatever this is.
   consulWriteInterval: null
   # -- Remove the exports and the imports when Helm uninstalls the release, or an upgrade turns `enabled` false.
+  # It does nothing where Helm can't look into the cluster; use `purge` there.
   cleanupNodeOnRemoval: false
   # -- Stop the pods, and remove the exports and the imports now, with an ordinary Job. For `helm template` and Argo CD.
   purge: false

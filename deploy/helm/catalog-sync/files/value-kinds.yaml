@@ -27,8 +27,9 @@ text: [
   syncCatalog.priorityClassName, syncCatalog.metrics.alerts.selector]
 texts: [
   syncCatalog.k8sAllowNamespaces, syncCatalog.k8sDenyNamespaces, syncCatalog.exports.allow, syncCatalog.exports.deny,
-  syncCatalog.imports.tags, syncCatalog.imports.allow, syncCatalog.imports.deny, syncCatalog.imports.intoNamespaces,
-  syncCatalog.imports.allowCIDRs, syncCatalog.imports.denyCIDRs, syncCatalog.extraArgs]
+  syncCatalog.exports.share, syncCatalog.imports.tags, syncCatalog.imports.allow, syncCatalog.imports.deny,
+  syncCatalog.imports.intoNamespaces, syncCatalog.imports.formerNamespaces, syncCatalog.imports.allowCIDRs,
+  syncCatalog.imports.denyCIDRs, syncCatalog.extraArgs]
 other: [
   global.logLevel, global.consulAPITimeout, global.imagePullSecrets, global.imagePullPolicy, global.extraLabels,
   global.secretsBackend.vault.agentAnnotations, externalServers.hosts, externalServers.httpsPort,

@@ -13,7 +13,7 @@
   "consul-node-name" $sync.consulNodeName
   "consul-write-interval" $sync.consulWriteInterval
   "removal-limit" (include "catalog-sync.removalLimit" .)
-  "heartbeat" $sync.heartbeat
+  "heartbeat" (include "catalog-sync.heartbeat" .)
   "k8s-write-namespace" $importNamespace
   "leader-elect" true
   "leader-elect-namespace" (ternary "" .Release.Namespace (eq $importNamespace .Release.Namespace))
@@ -33,15 +33,15 @@
     "consul-service-prefix" $sync.consulPrefix
     "add-k8s-namespace-suffix" $sync.addK8SNamespaceSuffix
     "consul-node-shards" (int $sync.consulNodeShards)
-    "owner-id" $sync.ownerId
     "sync-clusterip-services" $sync.syncClusterIPServices
     "sync-lb-services-endpoints" $sync.syncLoadBalancerEndpoints
-    "balancer-health" (or $sync.balancerHealth "")
+    "balancer-health" $sync.balancerHealth
     "node-port-sync-type" $sync.nodePortSyncType
     "enable-ingress" $sync.ingress.enabled
     "enable-gateway-api" (or $sync.gatewayAPI.enabled "")
     "export-allow" $sync.exports.allow
     "export-deny" $sync.exports.deny
+    "export-share" $sync.exports.share
     "loadBalancer-ips" (and (or $sync.ingress.enabled $sync.gatewayAPI.enabled) $sync.ingress.loadBalancerIPs)
   ) -}}
 {{- end -}}
@@ -56,6 +56,7 @@
     "import-deny" $sync.imports.deny
     "import-endpoints" ($sync.imports.endpoints | default "")
     "import-into-namespace" (include "catalog-sync.intoNamespaces" . | fromJsonArray)
+    "import-former-namespace" (include "catalog-sync.formerNamespaces" . | fromJsonArray)
     "import-allow-cidr" $sync.imports.allowCIDRs
     "import-deny-cidr" $sync.imports.denyCIDRs
   ) -}}
@@ -77,6 +78,10 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
+{{- if $sync.toConsul }}
+{{- /* An empty ID is passed too, since the binary's default is `auto`. */}}
+- {{ printf "-owner-id=%s" ($sync.ownerId | default "") | replace "$" "$$" | quote }}
+{{- end -}}
 {{- range $sync.extraArgs }}
 - {{ quote . }}
 {{- end -}}
@@ -89,7 +94,7 @@
 {{- $secrets := include "catalog-sync.secrets" . | fromYaml -}}
 {{- $partition := ternary $global.adminPartitions.name "" $global.adminPartitions.enabled -}}
 {{- $env := dict
-  "CONSUL_HTTP_PORT" (ternary (int $external.httpsPort) (ternary 8501 8500 $global.tls.enabled) $external.enabled)
+  "CONSUL_HTTP_PORT" (include "catalog-sync.httpPort" .)
   "CONSUL_GRPC_PORT" (ternary (int $external.grpcPort) 8502 $external.enabled)
   "CONSUL_SKIP_SERVER_WATCH" (and $external.enabled $external.skipServerWatch)
   "CONSUL_DATACENTER" $global.datacenter

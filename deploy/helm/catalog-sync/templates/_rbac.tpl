@@ -23,8 +23,8 @@ subjects:
 {{- end }}
 
 {{- define "catalog-sync.releaseRules" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [{{ include "catalog-sync.name" . }}]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [update], resourceNames: [{{ include "catalog-sync.name" . }}]}
 {{- if and (include "catalog-sync.imports" .) (eq (include "catalog-sync.importNamespace" .) .Release.Namespace) }}
 {{- include "catalog-sync.importRules" . }}
 {{- end }}
@@ -87,8 +87,9 @@ true
 {{- end }}
 {{- if eq .Values.syncCatalog.rbac.scope "cluster" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-{{- if eq (toString .Values.syncCatalog.ownerId) "auto" }}
+{{- if eq (toString .Values.syncCatalog.ownerId | trim | lower) "auto" }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get], resourceNames: [kube-system]}
+- {apiGroups: [""], resources: [services], verbs: [get], resourceNames: [kubernetes]}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -5,6 +5,11 @@
 {{- if or .Values.syncCatalog.purge (ternary .Values.global.enabled $enabled (eq (toString $enabled) "-")) }}true{{ end -}}
 {{- end }}
 
+{{/* Under `helm template` every lookup is empty, while a real list has fields even when it has no items. */}}
+{{- define "catalog-sync.seesCluster" -}}
+{{- if lookup "v1" "ServiceAccount" .Release.Namespace "" }}true{{ end -}}
+{{- end }}
+
 {{- define "catalog-sync.imports" -}}
 {{- if and .Values.syncCatalog.toK8S (ne (toString .Values.syncCatalog.toK8s) "false") }}true{{ end -}}
 {{- end }}
@@ -18,6 +23,18 @@
 {{- if and .Values.global.tls.enabled (not (and .Values.externalServers.enabled .Values.externalServers.useSystemRoots)) -}}
 {{ ternary "vault" "secret" .Values.global.secretsBackend.vault.enabled }}
 {{- end -}}
+{{- end }}
+
+{{- define "catalog-sync.httpPort" -}}
+{{- $external := .Values.externalServers -}}
+{{- $hasTLS := or .Values.global.tls.enabled (regexMatch `(?i)"https://` (include "catalog-sync.addresses" .)) -}}
+{{ and $external.enabled $external.httpsPort | default (ternary 8501 8500 $hasTLS) | int }}
+{{- end }}
+
+{{/* A duration, "auto", or nothing while it is off. YAML reads `on` and `off` as booleans. */}}
+{{- define "catalog-sync.heartbeat" -}}
+{{- $word := .Values.syncCatalog.heartbeat | default "" | toString | trim | lower -}}
+{{- if has $word (list "true" "on" "yes") }}auto{{ else if not (has $word (list "false" "off" "no")) }}{{ $word }}{{ end -}}
 {{- end }}
 
 {{- define "catalog-sync.metricsPort" -}}
@@ -37,7 +54,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* As text, since 0 is a limit too. Empty when it is off. */}}
+{{/* As text, since 0 is a limit too. Empty when it is unset. */}}
 {{- define "catalog-sync.removalLimit" -}}
 {{- $limit := .Values.syncCatalog.removalLimit -}}
 {{- if kindIs "string" $limit -}}
@@ -56,6 +73,35 @@
   {{- end -}}
 {{- end -}}
 {{ ternary (list "*") (compact $namespaces | uniq) (has "*" $namespaces) | toJson }}
+{{- end }}
+
+{{/*
+Where imports may no longer be declared and slices of ours are left, as a JSON list. The pods keep their rights there
+until an upgrade finds the slices gone.
+*/}}
+{{- define "catalog-sync.formerNamespaces" -}}
+{{- $allowed := include "catalog-sync.intoNamespaces" . | fromJsonArray -}}
+{{- $named := .Values.syncCatalog.imports.formerNamespaces -}}
+{{- $former := list -}}
+{{- if or (not (include "catalog-sync.imports" .)) (has "*" $allowed) -}}
+{{- else if kindIs "slice" $named -}}
+  {{- range $named }}{{ $former = append $former (trim . | lower) }}{{ end -}}
+{{- else if .Release.IsUpgrade -}}
+  {{- $running := lookup "apps/v1" "Deployment" .Release.Namespace (include "catalog-sync.name" .) -}}
+  {{- $containers := dig "spec" "template" "spec" "containers" list $running -}}
+  {{- range regexFindAll `"-import-(into|former)-namespace=[a-z0-9*-]+` (toJson $containers) -1 -}}
+    {{- $namespace := splitList "=" . | last -}}
+    {{- if not (has $namespace $allowed) -}}
+      {{- range (lookup "discovery.k8s.io/v1" "EndpointSlice" (trimPrefix "*" $namespace) "").items -}}
+        {{- if eq (dig "metadata" "labels" "catalog-sync/write-namespace" "" .) (include "catalog-sync.importNamespace" $) -}}
+          {{- $former = append $former .metadata.namespace -}}
+        {{- end -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range $allowed }}{{ $former = without $former . }}{{ end -}}
+{{ compact $former | uniq | toJson }}
 {{- end }}
 
 {{/* Where the servers are, as a JSON list. */}}

@@ -1,6 +1,6 @@
 {{/*
 Brings .Values into one form, in place: switches become booleans, numbers in place of text become text, and every group
-exists. `quotedFalse` lists the switches that were the text "false". Each template calls this first, since Helm promises
+exists. `quotedFalse` lists the switches that were "false" as text. Each template calls this first, since Helm promises
 no order among them.
 */}}
 {{- define "catalog-sync.readValues" -}}
@@ -16,6 +16,8 @@ no order among them.
     {{- $value := index $group $key -}}
     {{- if hasPrefix "switch" $kind -}}
       {{- $word := ternary "" (toString $value | trim | lower) (kindIs "invalid" $value) -}}
+      {{- $isQuotedFalse := and (kindIs "string" $value) (has $word (list "false" "no" "off")) -}}
+      {{- $word = get (dict "yes" "true" "on" "true" "no" "false" "off" "false") $word | default $word -}}
       {{- if or (has $word (list "true" "false")) (and (eq $word "") (eq $kind "switch")) -}}
         {{- $_ := set $group $key (eq $word "true") -}}
       {{- else if eq $word "" -}}
@@ -25,7 +27,7 @@ no order among them.
       {{- else -}}
         {{- fail (printf "%s is %q. Set it to true or false." $path $value) -}}
       {{- end -}}
-      {{- if and (kindIs "string" $value) (eq $word "false") }}{{ $quotedFalse = append $quotedFalse $path }}{{ end -}}
+      {{- if $isQuotedFalse }}{{ $quotedFalse = append $quotedFalse $path }}{{ end -}}
     {{- else if and (eq $kind "text") (not (kindIs "invalid" $value)) -}}
       {{- $_ := set $group $key (include "catalog-sync.text" $value) -}}
     {{- else if and (eq $kind "texts") $value -}}

@@ -8,7 +8,7 @@
 {{- include "catalog-sync.unknownKeys" (list "syncCatalog" $sync $known) -}}
 
 {{- range without .Values.quotedFalse "syncCatalog.default" "global.logJSON" }}
-{{ . }} is the text "false", which is off here, but on in consul-k8s's chart. Write true or false without quotes.
+{{ . }} is text, which is off here, but on in consul-k8s's chart. Write true or false without quotes.
 {{- end -}}
 
 {{- if include "catalog-sync.enabled" . -}}
@@ -17,6 +17,9 @@ syncCatalog.toK8s is true, but syncCatalog.toK8S is false, so nothing is importe
   {{- end -}}
   {{- if not (or $sync.toConsul (include "catalog-sync.imports" .)) }}
 Both directions are off, so the pods are idle. Turn on syncCatalog.toConsul or syncCatalog.toK8S.
+  {{- end -}}
+  {{- if and $sync.cleanupNodeOnRemoval (not $sync.purge) (not (include "catalog-sync.seesCluster" .)) }}
+syncCatalog.cleanupNodeOnRemoval does nothing, since Helm can't look into the cluster. Set syncCatalog.purge=true when it is time.
   {{- end -}}
   {{- if ne (empty $sync.aclSyncToken.secretName) (empty $sync.aclSyncToken.secretKey) }}
 syncCatalog.aclSyncToken is ignored. Set both its secretName and its secretKey.

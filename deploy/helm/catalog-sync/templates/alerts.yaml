@@ -65,14 +65,14 @@ spec:
           labels: {severity: critical, {{ $where }}}
           annotations:
             summary: A catalog-sync pod holds more removals than its limit allows.
-            description: Its /status page has the likely cause. Go back, or raise syncCatalog.removalLimit for one rollout.
+            description: Its /status page has the likely cause. Go back, or if it was meant, run purge -held.
         - alert: CatalogSyncMassRemoval
           expr: |
             time() - max by (direction) (catalog_sync_last_mass_removal_timestamp_seconds{ {{- $ours -}} }) < 1800
           labels: {severity: critical, {{ $where }}}
           annotations:
             summary: One comparison has removed over half of the names in the direction {{ "{{ $labels.direction }}" }}.
-            description: If that was not meant, go back to the earlier values. syncCatalog.removalLimit prevents it.
+            description: If that was not meant, go back to the earlier values, and lower syncCatalog.removalLimit.
         - alert: CatalogSyncTaken
           expr: |
             max(catalog_sync_problems{ {{- $ours }},reason="taken"}) > 0
@@ -80,7 +80,7 @@ spec:
           labels: {severity: warning, {{ $where }}}
           annotations:
             summary: Something foreign holds a name or an ID, so that service is not synced.
-            description: The leader's /status page names each. After a change of syncCatalog.k8sTag, purge the old tag.
+            description: The leader's /status page names each, with its fix.
         - alert: CatalogSyncStranded
           expr: |
             max(catalog_sync_problems{ {{- $ours }},reason="stranded"}) > 0
@@ -88,8 +88,8 @@ spec:
           labels: {severity: warning, {{ $where }}}
           annotations:
             summary: This cluster has instances under another node name or tag, and their health may no longer change.
-            description: The leader's /status page has the purge command. Silence this if they are a second release's.
-        {{- if .Values.syncCatalog.heartbeat }}
+            description: The leader's /status page says why they were not moved, and has the purge command.
+        {{- if include "catalog-sync.heartbeat" . }}
         - alert: CatalogSyncClusterSilent
           expr: |
             max by (node, tag) (catalog_sync_heartbeat_alive{ {{- $ours -}} }) == 0

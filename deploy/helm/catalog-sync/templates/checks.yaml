@@ -40,13 +40,17 @@
   {{- if $sync.gatewayAPI.enabled }}
     {{- fail "Gateways and routes are read in the whole cluster, which Roles don't allow. Set syncCatalog.rbac.scope=cluster, or syncCatalog.gatewayAPI.enabled=false." }}
   {{- end }}
-  {{- if eq (toString $sync.ownerId) "auto" }}
+  {{- if eq (toString $sync.ownerId | trim | lower) "auto" }}
     {{- fail "The owner ID `auto` reads kube-system, which Roles don't allow. With syncCatalog.rbac.scope=namespaces, set syncCatalog.ownerId to a name of your own for this installation." }}
   {{- end }}
 {{- end }}
 
 {{- if and (eq $sync.rbac.scope "namespaces") (has "*" (include "catalog-sync.intoNamespaces" . | fromJsonArray)) }}
   {{- fail "Roles can't cover \"*\". With syncCatalog.rbac.scope=namespaces, name each namespace in syncCatalog.imports.intoNamespaces." }}
+{{- end }}
+
+{{- if has "*" (include "catalog-sync.formerNamespaces" . | fromJsonArray) }}
+  {{- fail "syncCatalog.imports.formerNamespaces can't be \"*\". Name each namespace that still has slices." }}
 {{- end }}
 
 {{- if eq (include "catalog-sync.metricsPort" .) "8080" }}

@@ -2,7 +2,8 @@
 {{- $sync := .Values.syncCatalog }}
 {{- $daemon := include "catalog-sync.name" . }}
 {{- $hook := "" }}
-{{- if and $sync.cleanupNodeOnRemoval (not $sync.purge) }}
+{{- /* Only Helm itself waits with a hook. Applied as a plain manifest, the Job would purge at once. */}}
+{{- if and $sync.cleanupNodeOnRemoval (not $sync.purge) (include "catalog-sync.seesCluster" .) }}
   {{- if include "catalog-sync.enabled" . }}
     {{- $hook = "pre-delete" }}
   {{- else if and .Release.IsUpgrade (lookup "apps/v1" "Deployment" .Release.Namespace $daemon) }}

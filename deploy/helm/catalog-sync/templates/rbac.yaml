@@ -22,7 +22,7 @@
 {{- end }}
 
 {{- /* Whoever writes slices can steer traffic, so this is never granted more widely than it is used. */}}
-{{- range include "catalog-sync.intoNamespaces" . | fromJsonArray }}
+{{- range concat (include "catalog-sync.intoNamespaces" . | fromJsonArray) (include "catalog-sync.formerNamespaces" . | fromJsonArray) }}
   {{- $imports := dict "root" $ "name" (print $qualified ":imports") "rules" (include "catalog-sync.declaredImportRules" $) }}
   {{- include "catalog-sync.grant" (eq . "*" | ternary dict (dict "namespace" .) | merge $imports) }}
 {{- end }}
