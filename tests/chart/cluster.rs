@@ -14,7 +14,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let kubernetes = Kubernetes::start();
         let controllers = ["deployment", "replicaset", "job", "garbagecollector"];
         Self { _controllers: kubernetes.start_controllers(&controllers), kubernetes }

@@ -21,6 +21,8 @@ fn manifests_alone_install_upgrade_purge_and_remove() {
     let release = Release::new(Helm::V3, &HOME, NAMESPACE).servers(&consul).values(&values);
     consul.register("db");
     HOME.serve(NAMESPACE, "web");
+    let manifests = release.template();
+    assert!(!manifests.contains("kind: Job") && manifests.contains("cleanupNodeOnRemoval does nothing"), "{manifests}");
     let mut release = apply(release);
     release.wait_for_rollout();
     wait_for_export(&consul, "web-gitops");

@@ -1,6 +1,6 @@
 //! Upgrades, rollbacks and uninstalls.
 
-use lab::{Consul, ConsulOptions, Folder, eventually, eventually_eq};
+use lab::{Consul, ConsulOptions, Folder, eventually, eventually_eq, manifest};
 use serde_json::json;
 
 use crate::cluster::{HOME, wait_for_export};
@@ -43,7 +43,7 @@ fn upgrade_roll_back_and_uninstall(helm: Helm, namespace: &'static str) {
 
     release.run(release.helm(&["rollback", Release::NAME]));
     release.wait_for_rollout();
-    eventually_eq("the imports", || HOME.imports(namespace), ["consul", "db"]);
+    eventually_eq("the imports", || HOME.imports(namespace), ["db"]);
     assert_eq!(consul.instances("k8s-sync"), exported, "no export was rewritten");
 
     let mut release = release.values(&json!({"syncCatalog": {"k8sPrefix": "", "cleanupNodeOnRemoval": true}})).deploy();
@@ -74,7 +74,7 @@ fn a_plain_uninstall_keeps_what_was_synced() {
     release.wait_for_rollout();
 
     assert_eq!(consul.health("web-kept").len(), 1);
-    assert_eq!(HOME.imports("kept"), ["consul", "db"]);
+    assert_eq!(HOME.imports("kept"), ["db"]);
 }
 
 #[test]
@@ -122,4 +122,48 @@ fn an_install_beside_consul_k8ss_running_sync_says_what_to_turn_off() {
 
     assert!(refusal.stderr.contains("release consul"), "{refusal:?}");
     assert!(refusal.stderr.contains("enabled=false"), "{refusal:?}");
+}
+
+#[test]
+fn a_namespace_that_is_taken_off_loses_its_slices_and_then_the_rights() {
+    let consul = Consul::start(ConsulOptions::in_memory());
+    consul.register("db");
+    for namespace in ["tenant-a", "tenant-b"] {
+        HOME.create_namespace(namespace);
+        HOME.kubernetes.create(&manifest::declared_import(namespace, "db", "db"));
+    }
+    let into = |list: &[&str]| json!({"syncCatalog": {"toConsul": false, "imports": {"intoNamespaces": list}}});
+    let slices = || ["tenant-a", "tenant-b"].map(|namespace| HOME.kubernetes.slices_of(namespace, "db").len());
+    let roles = || ["tenant-a", "tenant-b"].map(|namespace| HOME.kubernetes.list("Role", namespace).len());
+    let release = Release::new(Helm::V3, &HOME, "landlord").servers(&consul);
+    let mut release = release.values(&into(&["tenant-a", "tenant-b"])).deploy();
+    eventually_eq("the slices", slices, [1, 1]);
+
+    for (list, left) in [(&["tenant-a"][..], [1, 0]), (&[], [0, 0])] {
+        release = release.values(&into(list)).deploy();
+        eventually_eq("the slices", slices, left);
+        release = release.deploy();
+        assert_eq!(roles(), left);
+    }
+}
+
+#[test]
+fn the_import_namespace_changes_only_once_no_endpoints_would_stay_behind() {
+    let consul = Consul::start(ConsulOptions::in_memory());
+    consul.register("db");
+    HOME.create_namespace("second-home");
+    let imports = |values| json!({"syncCatalog": {"toConsul": false, "imports": values}});
+    let release = Release::new(Helm::V4, &HOME, "first-home").servers(&consul);
+    let release = release.values(&imports(json!({"endpoints": true}))).deploy();
+    eventually_eq("the endpoints", || HOME.kubernetes.endpoints("first-home", "db").len(), 1);
+
+    let moved = imports(json!({"namespace": "second-home", "endpoints": true}));
+    let refusal = release.upgrade_with(&moved).run();
+    assert!(refusal.stderr.contains("first-home/db has endpoints"), "{refusal:?}");
+
+    let release = release.values(&imports(json!({"endpoints": false}))).deploy();
+    let kind = || HOME.kubernetes.get("Service", "first-home", "db").unwrap()["spec"]["type"].clone();
+    eventually_eq("the old import's type", kind, "ExternalName");
+    let _release = release.values(&moved).deploy();
+    eventually_eq("the endpoints", || HOME.kubernetes.endpoints("second-home", "db").len(), 1);
 }

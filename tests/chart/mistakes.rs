@@ -1,9 +1,9 @@
-//! Upgrades with mistaken values, on top of the README's example.
+//! Upgrades with mistaken values, on top of a release that was given only its servers.
 
 use lab::{Consul, ConsulOptions, Daemon, eventually, eventually_eq};
 use serde_json::{Value, json};
 
-use crate::cluster::HOME;
+use crate::cluster::Cluster;
 use crate::release::{Helm, Release};
 
 const NAMESPACE: &str = "mistaken";
@@ -27,17 +27,15 @@ fn assert_stalls(release: &mut Release, mistake: &Value, cause: &str) {
 #[test]
 fn five_mistakes_stall_their_upgrades_and_remove_nothing() {
     let [consul, empty] = [(); 2].map(|()| Consul::start(ConsulOptions::in_memory()));
-    HOME.create_namespace(SHOP);
+    // The defaults export every namespace, so other tests' Services would count.
+    let cluster = Box::leak(Box::new(Cluster::start()));
+    cluster.create_namespace(SHOP);
     for name in ["a", "b", "c"] {
-        HOME.serve(SHOP, name);
+        cluster.serve(SHOP, name);
         consul.register(&format!("db-{name}"));
     }
-    let mut release = Release::new(Helm::V3, &HOME, NAMESPACE)
-        .example("external-servers")
-        .servers(&consul)
-        .values(&json!({"syncCatalog": {"k8sAllowNamespaces": [SHOP]}}))
-        .deploy();
-    let synced = || (consul.instances("k8s-sync"), HOME.kubernetes.list("Service", NAMESPACE));
+    let mut release = Release::new(Helm::V3, cluster, NAMESPACE).servers(&consul).deploy();
+    let synced = || (consul.instances("k8s-sync"), cluster.kubernetes.list("Service", NAMESPACE));
     eventually_eq("the numbers of exports and imports", || (synced().0.len(), synced().1.len()), (3, 3));
     let before = synced();
 

@@ -113,7 +113,7 @@ impl Release {
     /// The manifests, for which Helm learns nothing of the cluster but its version.
     pub fn template(&self) -> String {
         let version = &self.cluster.kubernetes.api.get("/version")["gitVersion"];
-        let template = self.helm(&["template", Self::NAME, &self.chart, "--no-hooks", "--kube-version", text(version)]);
+        let template = self.helm(&["template", Self::NAME, &self.chart, "--kube-version", text(version)]);
         template.args(self.value_flags(&json!({}))).run().success().stdout
     }
 

@@ -209,7 +209,7 @@ fn imports_go_to_their_own_namespace_and_the_lease_stays() {
     let consul = Consul::start(ConsulOptions::in_memory());
     consul.register("db");
     HOME.create_namespace("machines");
-    let imports = json!({"namespace": "Machines ", "endpoints": true, "deny": ["consul"]});
+    let imports = json!({"namespace": "Machines ", "endpoints": true});
     let values = json!({"syncCatalog": {"toConsul": false, "imports": imports, "cleanupNodeOnRemoval": true}});
     let release = Release::new(Helm::V4, &HOME, "elsewhere").servers(&consul).values(&values).deploy();
 
@@ -233,6 +233,7 @@ fn a_ca_from_vault_is_asked_for_and_read_where_the_agent_puts_it() {
         "ca": {"secretName": "vault-ca", "secretKey": "ca.pem"},
         "agentAnnotations": "vault.hashicorp.com/namespace: {{ .Release.Namespace }}",
     });
+    consul.register("db");
     let file = json!({"secretName": "agent", "items": [{"key": "ca", "path": "serverca.crt"}]});
     let release = Release::new(Helm::V4, &HOME, "vault")
         .servers(&consul)
@@ -248,7 +249,7 @@ fn a_ca_from_vault_is_asked_for_and_read_where_the_agent_puts_it() {
         }))
         .deploy();
 
-    HOME.wait_for_import("vault", "consul");
+    HOME.wait_for_import("vault", "db");
     let annotations = &release.pod_template()["metadata"]["annotations"];
     for (name, value) in [
         ("agent-inject", "true"),

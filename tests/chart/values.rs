@@ -12,7 +12,8 @@ use crate::release::{CHART, EXAMPLES, Helm, IMAGE};
 const REFUSALS: &[(&str, &str)] = &[
     ("syncCatalog.image=", "set syncCatalog.image"),
     ("syncCatalog.image=hashicorp/consul-k8s-control-plane:1.8.16", "your catalog-sync image"),
-    ("syncCatalog.toConsul=no", "syncCatalog.toConsul is \"no\". Set it to true or false"),
+    ("syncCatalog.toConsul=flase", "syncCatalog.toConsul is \"flase\". Set it to true or false"),
+    ("syncCatalog.imports.formerNamespaces={*}", "Name each namespace"),
     ("syncCatalog.imports.namespace=a b", "name of one namespace"),
     ("syncCatalog.k8sAllowNamespaces=shop", "array"),
     ("syncCatalog.nodePortSyncType=Internal", "'InternalOnly'"),
@@ -90,6 +91,8 @@ const SPELLINGS: &[(&str, &str)] = &[
         "syncCatalog: {enabled: 'true', default: ' False', logLevel: Debug}",
         "syncCatalog: {default: false, logLevel: debug}",
     ),
+    ("syncCatalog: {toK8S: 'Yes', default: 'off', heartbeat: on}", "syncCatalog: {default: false}"),
+    ("syncCatalog: {heartbeat: off}", "syncCatalog: {heartbeat: null}"),
     ("global: {logJSON: 'TRUE', tls: {enabled: 'true'}}", "global: {logJSON: true, tls: {enabled: true}}"),
     (
         "syncCatalog: {k8sTag: 20261226, k8sAllowNamespaces: [7]}",
@@ -128,6 +131,35 @@ fn values_as_people_write_them_render_like_clean_ones() {
         for (written, clean) in SPELLINGS {
             assert_eq!(render(helm, written, &[]), render(helm, clean, &[]), "{written}");
         }
+    }
+}
+
+#[test]
+fn the_http_port_follows_tls_unless_it_is_set() {
+    for (tls, servers, port) in [
+        (false, "hosts: [consul.example.com]", 8500),
+        (true, "hosts: [consul.example.com]", 8501),
+        (false, "hosts: ['https://consul.example.com']", 8501),
+        (false, "hosts: [consul.example.com], httpsPort: 8501", 8501),
+        (true, "hosts: [consul.example.com], httpsPort: 443", 443),
+    ] {
+        let values = format!("{{global: {{tls: {{enabled: {tls}}}}}, externalServers: {{enabled: true, {servers}}}}}");
+        let manifests = render(Helm::V4, &values, &[]);
+        let (_, rest) = manifests.split_once("CONSUL_HTTP_PORT").expect("the variable");
+        assert_eq!(rest.split('"').find_map(|word| word.parse().ok()), Some(port), "{values}");
+    }
+}
+
+#[test]
+fn a_guard_is_off_only_where_a_value_says_so() {
+    for (value, default, off) in [
+        ("ownerId: ''", "-owner-id=auto", Some(r#""-owner-id=""#)),
+        ("balancerHealth: false", "-balancer-health=true", Some("-balancer-health=false")),
+        ("heartbeat: 'off'", "-heartbeat=auto", None),
+    ] {
+        assert!(render(Helm::V4, "", &[]).contains(default), "{default}");
+        let manifests = render(Helm::V4, &format!("syncCatalog: {{{value}}}"), &[]);
+        assert!(!manifests.contains(default) && off.is_none_or(|flag| manifests.contains(flag)), "{value}");
     }
 }
 

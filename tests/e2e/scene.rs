@@ -162,10 +162,10 @@ impl Scene {
         sorted(self.instances().iter().map(line))
     }
 
-    /// The names of the `ExternalName` Services, but for the import of Consul's own service.
+    /// The names of the `ExternalName` Services, but for the import of Consul's own service under a prefix.
     pub fn imports(&self) -> Vec<String> {
         let names = self.external_names().map(|service| text(&service["metadata"]["name"]).to_owned());
-        sorted(names.filter(|name| !name.ends_with("consul")))
+        sorted(names.filter(|name| !name.ends_with("-consul")))
     }
 
     fn external_names(&self) -> impl Iterator<Item = Value> {
@@ -255,13 +255,7 @@ impl Scene {
     /// Watches for a while that nothing is written on either side.
     #[track_caller]
     pub fn assert_stays_as(&self, before: &Versions) {
-        // No test waits for the import of Consul's own service, so that one may still be on its way.
-        let own_service = format!("{}/consul", self.namespace);
-        consistently(A_WHILE, "nothing is written", || {
-            let mut now = self.versions();
-            now.retain(|key, _| *key != own_service || before.contains_key(key));
-            now == *before
-        });
+        consistently(A_WHILE, "nothing is written", || self.versions() == *before);
     }
 }
 

@@ -145,8 +145,11 @@ impl Slice {
         self.owner()?.installation.as_ref()
     }
 
+    /// A declared import's slice stays ours when the write namespace changes, since its Service doesn't move.
     pub fn is_ours(&self, rules: &Rules) -> bool {
-        self.owner().is_some_and(|owner| owner.importer == rules.namespace) && !rules.is_another(self.installation())
+        let Some(owner) = self.owner() else { return false };
+        let is_declared_here = owner.source.is_some() && owner.installation.as_ref() == Some(&rules.installation);
+        is_declared_here || owner.importer == rules.namespace && !rules.is_another(self.installation())
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {

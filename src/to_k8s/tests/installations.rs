@@ -88,3 +88,22 @@ async fn an_import_without_a_record_gets_one_only_under_an_election() {
         "default/catalog-sync"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_declared_import_keeps_its_slice_through_a_change_of_the_write_namespace() {
+    let mut sync = with_instances(&["db 10.0.0.1 80"]);
+    sync.kubernetes.put(&service("team/store", &[("catalog-sync/import", "db")], json!({})));
+    let flags = |namespace| [&flags("first")[..], &["-leader-elect-namespace=default", namespace]].concat();
+    let slices = |sync: &Harness| {
+        let all = sync.kubernetes.list("endpointslices").into_iter().map(|slice| slice["metadata"].clone());
+        let declared = all.filter(|metadata| metadata["namespace"] == "team");
+        declared.map(|one| (one["uid"].clone(), one["labels"]["catalog-sync/write-namespace"].clone())).collect::<Vec<_>>()
+    };
+    sync.restart(&flags("-k8s-write-namespace=old")).await;
+    let uid = slices(&sync).remove(0).0;
+    sync.terminate();
+    sleep(Duration::from_secs(5)).await;
+    sync.restart(&flags("-k8s-write-namespace=new")).await;
+    assert_eq!(slices(&sync), [(uid, json!("new"))]);
+    assert!(!sync.reports(Reason::Taken, ""));
+}

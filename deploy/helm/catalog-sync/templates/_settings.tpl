@@ -75,6 +75,21 @@
 {{ ternary (list "*") (compact $namespaces | uniq) (has "*" $namespaces) | toJson }}
 {{- end }}
 
+{{/* The containers of the release that is being upgraded, as JSON. */}}
+{{- define "catalog-sync.runningContainers" -}}
+{{- if .Release.IsUpgrade -}}
+{{ lookup "apps/v1" "Deployment" .Release.Namespace (include "catalog-sync.name" .) | dig "spec" "template" "spec" "containers" list | toJson }}
+{{- end -}}
+{{- end }}
+
+{{/* The write namespace of the release that is being upgraded, if it imports. */}}
+{{- define "catalog-sync.runningImportNamespace" -}}
+{{- $containers := include "catalog-sync.runningContainers" . -}}
+{{- if not (contains `"-to-k8s=false"` $containers) -}}
+{{ regexFind `"-k8s-write-namespace=[a-z0-9-]+` $containers | splitList "=" | last }}
+{{- end -}}
+{{- end }}
+
 {{/*
 Where imports may no longer be declared and slices of ours are left, as a JSON list. The pods keep their rights there
 until an upgrade finds the slices gone.
@@ -86,14 +101,13 @@ until an upgrade finds the slices gone.
 {{- if or (not (include "catalog-sync.imports" .)) (has "*" $allowed) -}}
 {{- else if kindIs "slice" $named -}}
   {{- range $named }}{{ $former = append $former (trim . | lower) }}{{ end -}}
-{{- else if .Release.IsUpgrade -}}
-  {{- $running := lookup "apps/v1" "Deployment" .Release.Namespace (include "catalog-sync.name" .) -}}
-  {{- $containers := dig "spec" "template" "spec" "containers" list $running -}}
-  {{- range regexFindAll `"-import-(into|former)-namespace=[a-z0-9*-]+` (toJson $containers) -1 -}}
+{{- else -}}
+  {{- $importers := list (include "catalog-sync.importNamespace" .) (include "catalog-sync.runningImportNamespace" .) | compact -}}
+  {{- range regexFindAll `"-import-(into|former)-namespace=[a-z0-9*-]+` (include "catalog-sync.runningContainers" .) -1 -}}
     {{- $namespace := splitList "=" . | last -}}
     {{- if not (has $namespace $allowed) -}}
       {{- range (lookup "discovery.k8s.io/v1" "EndpointSlice" (trimPrefix "*" $namespace) "").items -}}
-        {{- if eq (dig "metadata" "labels" "catalog-sync/write-namespace" "" .) (include "catalog-sync.importNamespace" $) -}}
+        {{- if has (dig "metadata" "labels" "catalog-sync/write-namespace" "" .) $importers -}}
           {{- $former = append $former .metadata.namespace -}}
         {{- end -}}
       {{- end -}}

@@ -16,6 +16,16 @@
   {{- fail "syncCatalog.imports.namespace has to be the name of one namespace." }}
 {{- end }}
 
+{{- /* An ExternalName that is left behind still follows Consul, but endpoints don't. */}}
+{{- $before := include "catalog-sync.runningImportNamespace" . }}
+{{- if and $before (include "catalog-sync.imports" .) (ne $before (include "catalog-sync.importNamespace" .)) }}
+  {{- range (lookup "v1" "Service" $before "").items }}
+    {{- if and (dig "metadata" "annotations" "catalog-sync/consul-service" "" .) (ne .spec.type "ExternalName") }}
+      {{- fail (printf "The import %s/%s has endpoints, which would stop following Consul once syncCatalog.imports.namespace changes. First upgrade with syncCatalog.imports.endpoints=false, or give the new namespace a release of its own." $before .metadata.name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{- if and $external.enabled (not $external.hosts) }}
   {{- fail "externalServers.enabled is set without servers. List them in externalServers.hosts." }}
 {{- end }}
