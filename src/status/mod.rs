@@ -10,6 +10,7 @@ mod log_queue;
 mod logging;
 mod metrics;
 mod readiness;
+mod remedies;
 mod recorder;
 mod registry;
 
@@ -17,7 +18,8 @@ pub use change::{Action, Change, Field, Side};
 pub use change_log::RecentChange;
 pub use condition::{Condition, Reason, Subject};
 pub use conditions::{Conditions, KeyedReporter, Reporter};
-pub use diagnosis::{Diagnosis, Remedies, command_hint};
+pub use diagnosis::Diagnosis;
+pub use remedies::{Remedies, command_hint};
 pub use liveness::Liveness;
 pub use logging::{LogConfig, finish_logging, start_logging};
 pub use readiness::{Blocker, Readiness};
