@@ -154,7 +154,11 @@ fn endpoints_are_imported_in_both_forms_and_switched_off_without_a_trace() {
     let unset = folder.write("unset.yaml", "syncCatalog: {imports: {endpoints: null}, cleanupNodeOnRemoval: true}");
     let release = release.file(unset).deploy();
     let annotations = || HOME.kubernetes.get("Service", "callable", "db").unwrap()["metadata"]["annotations"].clone();
-    eventually_eq("the import's annotations", annotations, json!({"consul.hashicorp.com/service-sync": "false", "catalog-sync/installation": "callable/catalog-sync"}));
+    eventually_eq(
+        "the import's annotations",
+        annotations,
+        json!({"consul.hashicorp.com/service-sync": "false", "catalog-sync/installation": "callable/catalog-sync"}),
+    );
     assert_eq!(endpoints().map(|lines| lines.len()), [0, 1]);
 
     let mut release = release.deploy();

@@ -34,7 +34,8 @@ fn plan_and_doctor_show_a_hold_and_the_typo_behind_it() {
     assert_mentions(&mistyped.run(&["plan", "db-a"]).success().stdout, &["is held"]);
     assert_mentions(&mistyped.run(&["plan", "-removal-limit=3"]).success().stdout, &["6 to remove"]);
 
-    let (filters, unlimited) = (check(&mistyped, "filters"), check(&mistyped.clone().flag("-removal-limit=100%"), "removals"));
+    let (filters, unlimited) =
+        (check(&mistyped, "filters"), check(&mistyped.clone().flag("-removal-limit=100%"), "removals"));
     assert_eq!([&filters["status"], &unlimited["status"]], ["warn"; 2]);
     assert_mentions(text(&filters["detail"]), &["taem=shop", "`mv`"]);
     let limited = check(&mistyped, "removals");
@@ -61,7 +62,8 @@ fn purge_held_asks_and_ends_a_hold_with_no_flag_on_the_daemon() {
     scene.add("kept", &["198.18.0.2"]);
     scene.annotate("kept", "service-sync", "on");
     scene.consul.register("db-kept");
-    let narrowed = scene.product().flags(&["-k8s-default-sync=no", "-import-allow=*-kept", "-leader-elect", FAST_PASSES]);
+    let narrowed =
+        scene.product().flags(&["-k8s-default-sync=no", "-import-allow=*-kept", "-leader-elect", FAST_PASSES]);
     let daemon = narrowed.start();
     eventually_eq("the numbers of exports and imports", || (scene.exports().len(), scene.imports().len()), (4, 4));
     eventually_eq("the number of holds", || daemon.problems("held").len(), 2);
@@ -96,7 +98,9 @@ fn under_an_election_a_new_node_name_or_tag_moves_the_instances_without_a_gap() 
         eventually_eq("where web-a is", places, [format!("{node} {tag}")]);
         assert_eq!(scene.imports(), ["db-a", "db-b", "db-c"]);
     }
-    eventually("the old nodes go", || scene.consul.nodes().iter().all(|node| node["Node"] != "east") && scene.nodes().is_empty());
+    eventually("the old nodes go", || {
+        scene.consul.nodes().iter().all(|node| node["Node"] != "east") && scene.nodes().is_empty()
+    });
     assert_eq!(daemon.problems("stranded"), [""; 0]);
 }
 

@@ -1,6 +1,6 @@
 //! The `purge` command, and consul-k8s's purge flag.
 
-use lab::{eventually, free_port, items};
+use lab::{Kubernetes, eventually, free_port, items};
 use serde_json::json;
 
 use crate::scene::{NODE, Scene, assert_mentions};
@@ -102,6 +102,19 @@ fn the_flag_of_consul_k8s_needs_no_kubernetes_and_honours_the_filter() {
     job.run(&["sync-catalog", PURGE_NODE]).success();
     assert_eq!(scene.nodes(), [""; 0]);
     assert_eq!(scene.imports(), ["db-1", "db-2"]);
+}
+
+#[test]
+fn consul_k8ss_cleanup_job_purges_with_no_right_but_only_in_the_cluster_that_has_the_claim() {
+    let scene = synced(&[]);
+    let job = |kubernetes: &Kubernetes| {
+        let kubeconfig = kubernetes.kubeconfig_for(&kubernetes.create_account("default", &scene.namespace));
+        scene.product().kubeconfig(&kubeconfig).run(&["sync-catalog", PURGE_NODE])
+    };
+    assert_mentions(&job(&Kubernetes::start()).stderr, &["it is claimed by"]);
+    assert_eq!(scene.exports().len(), 2);
+    job(scene.kubernetes).success();
+    assert_eq!(scene.nodes(), [""; 0]);
 }
 
 #[test]

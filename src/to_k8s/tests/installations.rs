@@ -97,7 +97,9 @@ async fn a_declared_import_keeps_its_slice_through_a_change_of_the_write_namespa
     let slices = |sync: &Harness| {
         let all = sync.kubernetes.list("endpointslices").into_iter().map(|slice| slice["metadata"].clone());
         let declared = all.filter(|metadata| metadata["namespace"] == "team");
-        declared.map(|one| (one["uid"].clone(), one["labels"]["catalog-sync/write-namespace"].clone())).collect::<Vec<_>>()
+        declared
+            .map(|one| (one["uid"].clone(), one["labels"]["catalog-sync/write-namespace"].clone()))
+            .collect::<Vec<_>>()
     };
     sync.restart(&flags("-k8s-write-namespace=old")).await;
     let uid = slices(&sync).remove(0).0;
