@@ -5,7 +5,9 @@
 //! records, so they are never edited to make a test pass.
 
 use lab::stand_in::{HttpProxy, todays_consul};
-use lab::{Consul, ConsulOptions, Daemon, Http, Kubernetes, Product, consistently, eventually, eventually_eq, items, text};
+use lab::{
+    Consul, ConsulOptions, Daemon, Http, Kubernetes, Product, consistently, eventually, eventually_eq, items, text,
+};
 use serde_json::{Value, json};
 
 use crate::scene::{A_WHILE, FAST_PASSES, NODE, binary, sorted};
@@ -28,7 +30,8 @@ impl Replay {
         for place in 0..items(&parse(&record)["kubernetes"]).len() {
             let mut object = parse(&record)["kubernetes"][place].take();
             let uid = object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("uid"));
-            let there = kubernetes.get("Namespace", "", "kube-system").filter(|_| object["metadata"]["name"] == "kube-system");
+            let there =
+                kubernetes.get("Namespace", "", "kube-system").filter(|_| object["metadata"]["name"] == "kube-system");
             let stored = there.unwrap_or_else(|| kubernetes.create(&object));
             if let Some(uid) = uid {
                 record = record.replace(text(&uid), text(&stored["metadata"]["uid"]));
@@ -61,7 +64,8 @@ impl Replay {
     /// The imports and our slices, with what their callers see.
     fn imports(&self) -> Vec<Value> {
         let slices = self.kubernetes.list("EndpointSlice", "").into_iter();
-        let slices = slices.filter(|one| one["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"] == "catalog-sync");
+        let slices =
+            slices.filter(|one| one["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"] == "catalog-sync");
         let seen = |one: Value| json!([one["metadata"]["uid"], one["spec"], one["ports"], one["endpoints"]]);
         self.kubernetes.list("Service", "imports").into_iter().chain(slices).map(seen).collect()
     }
@@ -123,10 +127,17 @@ fn what_0_2_0_stored_is_adopted_with_its_slices_its_heartbeat_and_its_shared_nam
     let replay = Replay::of(include_str!("stored-by-0.2.0.json"));
     let daemon = replay.adopt(&["edge passing"]);
     daemon.wait_for_problem("degraded", "the namespaces canary,shop share the name `web`");
-    eventually_eq("the heartbeat", || daemon.metric(r#"catalog_sync_heartbeat_alive{node="k8s-sync",tag="k8s"}"#), Some(1.0));
+    eventually_eq(
+        "the heartbeat",
+        || daemon.metric(r#"catalog_sync_heartbeat_alive{node="k8s-sync",tag="k8s"}"#),
+        Some(1.0),
+    );
 
     replay.consul.set_health(Consul::MACHINE, "db-1", "critical");
-    let endpoints = || [("imports", "db"), ("shop", "writer")].map(|(namespace, name)| replay.kubernetes.endpoints(namespace, name).join(" "));
+    let endpoints = || {
+        [("imports", "db"), ("shop", "writer")]
+            .map(|(namespace, name)| replay.kubernetes.endpoints(namespace, name).join(" "))
+    };
     eventually_eq("the endpoints", endpoints, ["!192.0.2.1:5433 192.0.2.2:5432", "!192.0.2.1:5433"]);
     replay.assert_all_goes_with_its_source();
 }
