@@ -58,6 +58,7 @@ impl App {
         };
         service
             .annotate("service-name", &self.consul_name)
+            .annotate("catalog-sync/share-with", "*")
             .annotate("service-sync", &self.exported.to_string())
             .annotate("service-tags", &format!("v{}", self.revision))
             .annotate("service-meta-revision", &self.revision.to_string())
@@ -83,31 +84,31 @@ impl App {
         match &self.kind {
             _ if !self.exported => Vec::new(),
             Kind::Headless { ingress_host: Some(host) } => {
-                vec![self.instance(host, host, 80, Some(self.pods().any(|pod| pod.ready)))]
+                vec![self.instance(host, host, 80, self.pods().any(|pod| pod.ready))]
             }
             Kind::Headless { ingress_host: None } => {
                 let instance = |pod: &Pod| Instance {
                     is_protected: !self.ever_had_ingress,
-                    ..self.instance(&pod.address, &pod.address, 8080, Some(pod.ready))
+                    ..self.instance(&pod.address, &pod.address, 8080, pod.ready)
                 };
                 self.pods().map(instance).collect()
             }
             Kind::NodePort { port } => {
-                let instance = |pod: &Pod| self.instance(&pod.address, &nodes[&pod.node], *port, Some(pod.ready));
+                let instance = |pod: &Pod| self.instance(&pod.address, &nodes[&pod.node], *port, pod.ready);
                 self.pods().map(instance).collect()
             }
             Kind::Balanced { addresses } => {
-                let instance = |address: &String| self.instance(address, address, 80, None);
+                let instance = |address: &String| self.instance(address, address, 80, self.pods().any(|pod| pod.ready));
                 addresses.iter().map(instance).collect()
             }
         }
     }
 
-    fn instance(&self, key: &str, address: &str, port: u64, ready: Option<bool>) -> Instance {
+    fn instance(&self, key: &str, address: &str, port: u64, ready: bool) -> Instance {
         let name = &self.consul_name;
         let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{name}-{key}").as_bytes());
         let leading = hash.as_ref()[..6].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-        let status = ready.map(|ready| if ready { "passing" } else { "critical" });
+        let status = if ready { "passing" } else { "critical" };
         Instance {
             id: format!("{name}-{leading:012x}"),
             is_protected: true,
@@ -119,7 +120,7 @@ impl App {
                 "namespace": self.namespace,
                 "revision": self.revision.to_string(),
                 "weight": self.revision,
-                "checks": status.as_slice(),
+                "checks": [status],
             }),
         }
     }
