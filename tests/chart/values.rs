@@ -145,7 +145,7 @@ fn the_http_port_follows_tls_unless_it_is_set() {
     ] {
         let values = format!("{{global: {{tls: {{enabled: {tls}}}}}, externalServers: {{enabled: true, {servers}}}}}");
         let manifests = render(Helm::V4, &values, &[]);
-        let (_, rest) = manifests.split_once("CONSUL_HTTP_PORT").expect("the variable");
+        let (_, rest) = manifests.split_once("name: CONSUL_HTTP_PORT").expect("the variable");
         assert_eq!(rest.split('"').find_map(|word| word.parse().ok()), Some(port), "{values}");
     }
 }

@@ -20,7 +20,7 @@ fn the_annotation_chooses_among_a_load_balancers_addresses() {
     scene.expect_exports(&["web 198.18.0.1:8080 passing"]);
 
     let choices = [
-        ("balancer", "web 203.0.113.9:80".to_owned()),
+        ("balancer", "web 203.0.113.9:80 passing".to_owned()),
         ("nodes", format!("web 203.0.113.1:{} passing", spec["ports"][0]["nodePort"])),
         ("cluster-ip", format!("web {}:80 passing", text(&spec["clusterIP"]))),
         ("pods", "web 198.18.0.1:8080 passing".to_owned()),
@@ -47,15 +47,15 @@ fn pods_go_out_as_well_under_a_second_name() {
     let scene = Scene::new();
     scene.add_service(&manifest::load_balancer(&scene.namespace, "web").balanced_at(&["203.0.113.9"]), &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
-    scene.expect_exports(&["web 203.0.113.9:80"]);
+    scene.expect_exports(&["web 203.0.113.9:80 passing"]);
     let before = scene.versions();
 
     for name in ["web-direct", "web-flat"] {
         scene.annotate("web", PODS_NAME, name);
-        scene.expect_exports(&["web 203.0.113.9:80", &format!("{name} 198.18.0.1:8080 passing")]);
+        scene.expect_exports(&["web 203.0.113.9:80 passing", &format!("{name} 198.18.0.1:8080 passing")]);
     }
     scene.patch("Service", "web", &json!({"metadata": {"annotations": {PODS_NAME: null}}}));
-    scene.expect_exports(&["web 203.0.113.9:80"]);
+    scene.expect_exports(&["web 203.0.113.9:80 passing"]);
     scene.assert_untouched(&before);
 }
 

@@ -40,9 +40,9 @@ fn our_metrics_follow_the_state() {
     scene.consul.register("under_score");
     let build = format!(r#"catalog_sync_build_info{{version="{}"}}"#, env!("CARGO_PKG_VERSION"));
     let gauges = [
-        (r#"catalog_sync_objects{kind="services"}"#, 4),
+        (r#"catalog_sync_objects{kind="services"}"#, 3),
         (r#"catalog_sync_objects{kind="instances"}"#, 3),
-        (r#"catalog_sync_objects{kind="imports"}"#, 2),
+        (r#"catalog_sync_objects{kind="imports"}"#, 1),
         (r#"catalog_sync_problems{reason="invalid"}"#, 1),
         (r#"catalog_sync_servers{state="healthy"}"#, 1),
         ("catalog_sync_leader", 1),

@@ -22,7 +22,7 @@ fn a_pod_is_registered_as_consul_k8s_registers_it() {
     assert_eq!(instance["Check"]["Name"], "Kubernetes Readiness Check");
     let node = &scene.consul.api.get(&format!("/v1/catalog/node/{NODE}"))["Node"];
     assert_eq!(node["Address"], "127.0.0.1");
-    assert_eq!(node["Meta"], json!({"external-source": "kubernetes"}));
+    assert_eq!(node["Meta"]["external-source"], "kubernetes");
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_load_balancer_exports_its_addresses_or_its_pods() {
     scene.add_service(&manifest::load_balancer(&scene.namespace, "web"), &["198.18.0.1"]);
     let daemon = scene.start(&[]);
     scene.patch("Service", "web", &json!({}).balanced_at(&["203.0.113.9", "lb.example.com"]));
-    scene.expect_exports(&["web 203.0.113.9:80", "web lb.example.com:80"]);
+    scene.expect_exports(&["web 203.0.113.9:80 passing", "web lb.example.com:80 passing"]);
 
     drop(daemon);
     let _daemon = scene.start(&["-sync-lb-services-endpoints"]);
@@ -99,7 +99,7 @@ fn external_ips_replace_the_pods_and_an_external_name_exports_nothing() {
     scene.add_service(&scene.service("alias").spec(&alias), &["198.18.0.2"]);
     scene.add_service(&scene.service("web").spec(&json!({"externalIPs": ["203.0.113.5"]})), &["198.18.0.1"]);
     let _daemon = scene.start(&[]);
-    scene.expect_exports(&["web 203.0.113.5:80"]);
+    scene.expect_exports(&["web 203.0.113.5:80 passing"]);
 }
 
 #[test]

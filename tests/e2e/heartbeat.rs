@@ -163,13 +163,13 @@ fn doctor_prints_the_rights_and_switching_off_or_purging_takes_the_key() {
 fn a_balancer_without_a_ready_pod_leaves_dns() {
     let scene = Scene::new();
     scene.add_service(&scene.service("web").spec(&json!({"externalIPs": ["192.0.2.7"]})), &["198.18.0.1"]);
-    let daemon = scene.start(&["-balancer-health"]);
+    let daemon = scene.start(&[]);
     let resolve = || lookup(scene.consul.ports.dns, "web.service.consul.").unwrap_or_default();
     eventually_eq("web", resolve, ["192.0.2.7"]);
     scene.set_pods("web", &[]);
     eventually_eq("web without pods", resolve, [""; 0]);
     drop(daemon);
-    let _daemon = scene.start(&[]);
+    let _daemon = scene.start(&["-balancer-health=false"]);
     scene.expect_exports(&["web 192.0.2.7:80"]);
 }
 

@@ -127,7 +127,7 @@ fn without_an_election_the_command_in_the_problem_ends_a_change_of_node_name_or_
         let daemon = product.start_ready();
         daemon.wait_for_problem("stranded", "Consul node k8s-sync");
         let problem = daemon.problems("stranded").remove(0);
-        let command = &problem[problem.find("purge -").expect("a command")..];
+        let command = problem.split('`').find_map(|part| part.strip_prefix("with-pod-flags ")).expect("a command");
         assert_mentions(&product.run(&["plan"]).success().stdout, &[command]);
         assert_mentions(text(&check(&product, "stranded")["fix"]), &[command]);
         assert_eq!(scene.exports().len(), 3);

@@ -53,7 +53,7 @@ fn a_plan_lists_exactly_what_the_daemon_then_writes() {
         for round in 1..=3 {
             println!("seed {seed}, round {round}");
             cluster.stir();
-            assert_plan_comes_true(&scene, &scene.product().flags(&cluster.flags()));
+            assert_plan_comes_true(&scene, &scene.product().flag("-removal-limit=100%").flags(&cluster.flags()));
         }
     }
 }

@@ -27,5 +27,5 @@ fn given_flags_replace_the_pods_and_the_others_stay() {
 
     assert_mentions(&plan(&[]), &["old-web"]);
     assert_mentions(&plan(&["--Consul-Service-Prefix", "new-"]), &["new-web"]);
-    assert_mentions(&plan(&["-allow-k8s-namespace=another"]), &["No changes"]);
+    assert_mentions(&plan(&["-allow-k8s-namespace=another", "-owner-id="]), &["No changes"]);
 }

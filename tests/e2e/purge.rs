@@ -1,6 +1,6 @@
 //! The `purge` command, and consul-k8s's purge flag.
 
-use lab::{Kubernetes, eventually, free_port, items};
+use lab::{Kubernetes, eventually, free_port};
 use serde_json::json;
 
 use crate::scene::{NODE, Scene, assert_mentions};
@@ -34,7 +34,7 @@ fn it_removes_what_is_ours_on_the_chosen_side_and_nothing_else() {
     let scene = synced(&[]);
     scene.consul.register_on(NODE, "by-hand", &json!({"Address": "192.0.2.6"}));
     let report = scene.product().run(&["purge", "-yes", "-to-k8s=false", "-output=json"]).success().json();
-    assert_eq!(items(&report["changes"]).len(), 2, "{report}");
+    assert_eq!(report["removed"], 2, "{report}");
     assert_eq!(scene.exports(), ["by-hand 192.0.2.6:8080"]);
     assert_eq!(scene.imports(), ["db-1", "db-2"]);
 

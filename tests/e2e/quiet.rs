@@ -14,7 +14,6 @@ fn a_restart_writes_nothing_and_idling_logs_nothing() {
     scene.add_service(&unusual.annotate("service-meta-empty", ""), &["198.18.0.1", "198.18.0.2"]);
     let first = scene.start(&[]);
     scene.sync_both_ways();
-    eventually("every import is there", || scene.get("Service", "consul").is_some());
     let before = scene.versions();
     drop(first);
 

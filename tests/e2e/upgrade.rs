@@ -145,6 +145,6 @@ fn what_0_2_0_stored_is_adopted_with_its_slices_its_heartbeat_and_its_shared_nam
 #[test]
 fn what_consul_k8s_2_0_3_stored_is_adopted_with_its_ports_and_its_shared_name() {
     let replay = Replay::of(include_str!("stored-by-consul-k8s-2.0.3.json"));
-    let _daemon = replay.adopt(&["door passing", "door critical", "edge passing"]);
+    let _daemon = replay.adopt(&["door critical", "door passing", "edge passing"]);
     replay.assert_all_goes_with_its_source();
 }

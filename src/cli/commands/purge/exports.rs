@@ -51,8 +51,12 @@ impl Ownership<'_> {
             return Ok(claim.is_of(&self.owner.as_given()));
         }
         let Ok(connected) = context.connected().await else { return Ok(claim.authority().is_some()) };
-        let owner = self.owner.resolve(context.kubernetes()).await?;
-        Ok(claim.is_of(&owner) || owner.id.is_none() && claim.authority() == Some(&connected.authority))
+        let has_our_ca = claim.authority() == Some(&connected.authority);
+        match self.owner.resolve(context.kubernetes()).await {
+            Ok(owner) => Ok(claim.is_of(&owner) || owner.id.is_none() && has_our_ca),
+            Err(_) if has_our_ca => Ok(true),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// The base node comes last, so that its claim holds until the end.
