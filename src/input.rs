@@ -28,6 +28,17 @@ pub fn read_file(path: &Path) -> io::Result<String> {
     Ok(decode(&bytes))
 }
 
+/// Splits at line ends, and at commas except `\,`. Each part still needs `list_entry`.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut previous = ' ';
+    list.split(move |c| std::mem::replace(&mut previous, c) != '\\' && c == ',' || c == '\n')
+}
+
+/// `None` for a blank part of `split_list`.
+pub fn list_entry(part: &str) -> Option<compact_str::CompactString> {
+    Some(trim(part).replace("\\,", ",").into()).filter(|entry: &compact_str::CompactString| !entry.is_empty())
+}
+
 /// Go's booleans and YAML's, in any letter case.
 pub fn boolean(text: &str) -> Option<bool> {
     match trim(text).to_ascii_lowercase().as_str() {

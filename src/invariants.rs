@@ -120,10 +120,15 @@ pub fn name_pattern(input: &str) {
     assert!(NameFilter { allow: Vec::new(), deny: vec![pattern] }.refusal(&name, "shop").is_some());
 }
 
-/// The name, the tag and the datacenter of a declared import, on a line each. Space around them changes nothing.
+/// The name, the tags, the datacenter and the meta of a declared import, on a line each. Space around them changes nothing.
 pub fn declaration(input: &str) {
     let request = |around: &str| {
-        let keys = ["catalog-sync/import", "catalog-sync/import-tag", "catalog-sync/import-datacenter"];
+        let keys = [
+            "catalog-sync/import",
+            "catalog-sync/import-tag",
+            "catalog-sync/import-datacenter",
+            "catalog-sync/import-meta",
+        ];
         let values: Vec<_> = input.lines().map(|line| format!("{around}{line}{around}")).collect();
         let pairs: Vec<_> = keys.into_iter().zip(values.iter().map(String::as_str)).collect();
         let service: Service = serde_json::from_value(fixtures::service("shop/db", &pairs, json!({}))).unwrap();
@@ -143,17 +148,16 @@ pub fn declaration(input: &str) {
 pub fn instance_address(input: &str) {
     let ranges =
         |deny: &[&str]| Ranges { allow: Vec::new(), deny: deny.iter().map(|net| net.parse().unwrap()).collect() };
-    match classify(input, &ranges(&[])) {
+    match classify(input) {
         Ok(Address::Ip(ip)) => {
-            assert!(!ip.is_loopback());
-            assert!(!ip.is_unspecified());
+            assert!(ranges(&[]).admit(ip).is_err() || !ip.is_loopback() && !ip.is_unspecified());
+            assert!(ranges(&["0.0.0.0/0", "::/0"]).admit(ip).is_err());
             assert_eq!(ip, ip.to_canonical());
-            assert!(matches!(classify(&ip.to_string(), &ranges(&[])), Ok(Address::Ip(again)) if again == ip));
+            assert!(matches!(classify(&ip.to_string()), Ok(Address::Ip(again)) if again == ip));
         }
-        Ok(Address::Host(host)) => assert!(is_dns_name(&host) && host.parse::<IpAddr>().is_err()),
+        Ok(Address::Host(host)) => assert!(is_dns_name(&host.replace('_', "-")) && host.parse::<IpAddr>().is_err()),
         Err(_) => {}
     }
-    assert!(classify(input, &ranges(&["0.0.0.0/0", "::/0"])).is_err());
 }
 
 /// Whatever a key holds, it speaks only for the node that it is called after.

@@ -9,6 +9,7 @@ mod cli;
 mod consul;
 mod daemon;
 mod display;
+mod dns;
 mod failover;
 #[cfg(test)]
 mod fakes;

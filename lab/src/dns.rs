@@ -1,7 +1,7 @@
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use hickory_proto::op::{Message, Query};
+use hickory_proto::op::{Edns, Message, Query};
 use hickory_proto::rr::{Name, RData, RecordType};
 
 use crate::{Folder, Kubernetes, Launch, Process, free_port, loopback, program};
@@ -25,8 +25,18 @@ pub fn lookup_srv(port: u16, name: &str) -> Option<Vec<String>> {
     })
 }
 
-fn ask(port: u16, name: &str, kind: RecordType, show: fn(&RData) -> Option<String>) -> Option<Vec<String>> {
-    let mut question = Message::query();
+/// The same, each as its whole target, its port and its weight.
+pub fn lookup_srv_records(port: u16, name: &str) -> Option<Vec<(String, u16, u16)>> {
+    ask(port, name, RecordType::SRV, |data| {
+        let RData::SRV(srv) = data else { return None };
+        Some((srv.target.to_ascii(), srv.port, srv.weight))
+    })
+}
+
+fn ask<T: Ord>(port: u16, name: &str, kind: RecordType, show: fn(&RData) -> Option<T>) -> Option<Vec<T>> {
+    let (mut question, mut edns) = (Message::query(), Edns::new());
+    edns.set_max_payload(4096);
+    question.set_edns(edns);
     question.add_query(Query::query(Name::from_ascii(name).expect("a DNS name"), kind));
     let socket = UdpSocket::bind(loopback(0)).ok()?;
     socket.set_read_timeout(Some(Duration::from_secs(2))).ok()?;

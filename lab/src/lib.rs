@@ -33,7 +33,7 @@ pub mod stand_in;
 mod wait;
 
 pub use consul::{Consul, ConsulOptions, ConsulPorts, ConsulTls, SYNC_POLICY, Token};
-pub use dns::{CoreDns, lookup, lookup_srv, lookup_v6};
+pub use dns::{CoreDns, lookup, lookup_srv, lookup_srv_records, lookup_v6};
 pub use folder::Folder;
 pub use http::{Http, Reply};
 use json::items_mut;

@@ -13,7 +13,7 @@ mod silence;
 pub use budget::list_wait;
 pub use cache::Catalog;
 pub use config::Config;
-pub use health::{Coverage, Health, HealthCache, HealthChange, HealthStore, follow_health};
+pub use health::{Coverage, Health, HealthCache, HealthChange, HealthStore, Resolution, follow_health};
 pub use list::{Datacenter, HiddenNodes, Listed, local_token};
 pub use nodes::{
     Drift, Former, NodeCache, NodeClient, NodeName, NodeStore, Op, SHARD_META, SOURCE_META, Shard, tag_in_key,

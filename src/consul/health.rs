@@ -1,6 +1,6 @@
 //! Reads of the instances of any service, with their health.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
@@ -8,12 +8,12 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     client::{Consul, segment},
-    model::{NamedPort, null_as_default},
+    imported::{HealthStatus, ImportedInstance, decode_members},
     reads::{Answer, Blocking},
 };
 use crate::{
     display,
-    servers::{Error, Reply},
+    servers::{Error, Reply, Request},
 };
 
 /// A service to import.
@@ -32,25 +32,15 @@ impl fmt::Display for ServiceRef {
     }
 }
 
-/// One instance of such a service.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ImportedInstance {
-    pub node: CompactString,
-    pub id: CompactString,
-    /// Its own, or else its node's. Consul takes any text.
-    pub address: CompactString,
-    pub port: i64,
-    pub tags: Arc<[CompactString]>,
-    /// One of its checks, or of its node's, is.
-    pub is_critical: bool,
-}
-
-/// The lower-cased IDs of the critical instances on each lower-cased node. The empty ID is the node itself.
+/// The lower-cased IDs of the instances that have a check in one state, by lower-cased node. The empty ID is the node.
 #[derive(Default)]
-pub struct CriticalChecks(AHashMap<CompactString, AHashSet<CompactString>>);
+pub struct ChecksInState(AHashMap<CompactString, AHashSet<CompactString>>);
 
-impl CriticalChecks {
+impl ChecksInState {
     pub fn cover(&self, member: &ImportedInstance) -> bool {
+        if self.0.is_empty() {
+            return false;
+        }
         let ids = self.0.get(&member.node.to_lowercase());
         ids.is_some_and(|ids| ids.contains("") || ids.contains(&member.id.to_lowercase()))
     }
@@ -65,76 +55,30 @@ pub enum Table {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
-    node: NodeReply,
-    service: ServiceReply,
-    #[serde(default, deserialize_with = "null_as_default")]
-    checks: Vec<StatusReply>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeReply {
-    node: CompactString,
-    #[serde(default)]
-    address: CompactString,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ServiceReply {
-    #[serde(rename = "ID")]
-    id: CompactString,
-    #[serde(default)]
-    address: CompactString,
-    #[serde(default)]
-    port: i64,
-    ports: Option<Vec<NamedPort>>,
-    #[serde(default, deserialize_with = "null_as_default")]
-    tags: Vec<CompactString>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct StatusReply {
-    #[serde(default)]
-    status: CompactString,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct CriticalReply {
+struct CheckReply {
     node: CompactString,
     #[serde(rename = "ServiceID", default)]
     service_id: CompactString,
 }
 
-/// Sorted, since Consul's order changes from one reply to the next.
-fn decode_members(reply: &Reply) -> Result<Box<[ImportedInstance]>, Error> {
-    let mut tag_lists = AHashSet::<Arc<[CompactString]>>::new();
-    let member = |Entry { node, service, checks }| {
-        let tags = tag_lists.get(&*service.tags).cloned().unwrap_or_else(|| service.tags.into());
-        tag_lists.insert(tags.clone());
-        ImportedInstance {
-            node: node.node,
-            id: service.id,
-            address: if service.address.is_empty() { node.address } else { service.address },
-            port: service.ports.iter().flatten().find(|port| port.default).map_or(service.port, |port| port.port),
-            tags,
-            is_critical: checks.iter().any(|check| check.status == "critical"),
-        }
-    };
-    let mut members: Box<[_]> = reply.json::<Option<Vec<Entry>>>()?.into_iter().flatten().map(member).collect();
-    members.sort_unstable();
-    Ok(members)
+fn decode_checks(reply: &Reply) -> Result<ChecksInState, Error> {
+    let mut checks = ChecksInState::default();
+    for check in reply.json::<Option<Vec<CheckReply>>>()?.into_iter().flatten() {
+        checks.0.entry(check.node.to_lowercase()).or_default().insert(check.service_id.to_lowercase());
+    }
+    Ok(checks)
 }
 
-fn decode_critical(reply: &Reply) -> Result<CriticalChecks, Error> {
-    let mut critical = CriticalChecks::default();
-    for check in reply.json::<Option<Vec<CriticalReply>>>()?.into_iter().flatten() {
-        critical.0.entry(check.node.to_lowercase()).or_default().insert(check.service_id.to_lowercase());
-    }
-    Ok(critical)
+#[derive(Deserialize)]
+struct AgentReply {
+    #[serde(rename = "DebugConfig")]
+    config: DnsConfig,
+}
+
+#[derive(Deserialize)]
+struct DnsConfig {
+    #[serde(rename = "DNSOnlyPassing")]
+    only_passing: bool,
 }
 
 impl Consul {
@@ -147,18 +91,29 @@ impl Consul {
         // ACLs hide, and can answer with nothing after a change of policy.
         let parameters =
             [("near", Some("catalog-sync")), ("dc", service.datacenter.as_deref()), ("ns", self.namespace())];
-        self.read(&format!("/v1/health/service/{}", segment(&service.name)), &parameters, blocking, decode_members)
-            .await
+        let is_remote = service.datacenter.is_some();
+        let decode = move |reply: &Reply| decode_members(reply, is_remote);
+        self.read(&format!("/v1/health/service/{}", segment(&service.name)), &parameters, blocking, decode).await
     }
 
-    pub async fn critical_checks(
+    /// Whether a server's DNS leaves out instances with a warning. `None` if it won't say, as without `agent:read`.
+    pub async fn only_passing(&self) -> Result<Option<bool>, Error> {
+        match self.servers.call(Request::get("/v1/agent/self")).await.and_then(|reply| reply.json::<AgentReply>()) {
+            Ok(agent) => Ok(Some(agent.config.only_passing)),
+            Err(error) if error.blames_request() || matches!(error, Error::Status(..)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn checks_in_state(
         &self,
+        status: HealthStatus,
         datacenter: Option<&str>,
         blocking: Option<Blocking>,
-    ) -> Result<Answer<CriticalChecks>, Error> {
+    ) -> Result<Answer<ChecksInState>, Error> {
         // A node's checks are in the default namespace.
         let parameters = [("dc", datacenter), ("ns", self.namespace().and(Some("*")))];
-        self.read("/v1/health/state/critical", &parameters, blocking, decode_critical).await
+        self.read(&format!("/v1/health/state/{}", <&str>::from(status)), &parameters, blocking, decode_checks).await
     }
 
     /// The index moves with any change to the table, also one that the reply wouldn't show.

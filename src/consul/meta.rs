@@ -21,7 +21,7 @@ impl Meta {
         Self(PackedTexts::new(pairs.into_iter().flat_map(<[_; 2]>::from)))
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut texts = self.0.iter();
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }

@@ -183,6 +183,7 @@ pub fn decode_in_pieces(body: &[u8], size: usize) -> (Result<NodeServices, Error
             status: http::StatusCode::OK,
             index: Some(1),
             filtered: false,
+            translates_addresses: false,
             token: None,
             is_http2: false,
             connected: tokio::time::Instant::now(),

@@ -160,6 +160,7 @@ mod tests {
             status: http::StatusCode::OK,
             index: Some(1),
             filtered: false,
+            translates_addresses: false,
             token: None,
             is_http2: false,
             connected: Instant::now(),

@@ -25,12 +25,15 @@ use super::{
     latency::Latency,
 };
 use crate::{
+    dns::{HostRecords, Records},
     fixtures::{merged, text},
     servers::{Endpoint, Error, Http, Reply, Request, Token, Transport},
+    status::Diagnosis,
 };
 
 /// So that a test can get between two transactions.
 const WRITE_TIME: Duration = Duration::from_millis(2);
+const HOST_TTL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -81,10 +84,15 @@ pub struct State {
     /// Every query ends at once with the old data, as a restore has it, and that reply is slow to arrive.
     pub abandons_queries: bool,
     pub speaks_http2: bool,
+    /// What `/v1/agent/self` says. `None` denies it.
+    pub only_passing: Option<bool>,
+    /// The resolver's answer for each host name, which holds for `HOST_TTL`. With `None` it times out.
+    pub hosts: HashMap<String, Option<Vec<IpAddr>>>,
     /// When the servers sent their first reply since they were last started.
     started: Option<Instant>,
     /// Those that were opened for held queries.
     pub http2_connections: usize,
+    pub translates_addresses: bool,
     /// With this set, only the tokens of logins count, each for so long.
     pub token_lifetime: Option<Duration>,
     /// How long each of them takes to become known.
@@ -230,6 +238,7 @@ impl State {
             status: StatusCode::from_u16(status).unwrap(),
             index: Some(if self.ignores_indexes { 0 } else { self.catalog.index + 1 }),
             filtered: reader.is_told_of_filtering(),
+            translates_addresses: self.translates_addresses,
             token: None,
             is_http2: self.speaks_http2,
             connected: *self.started.get_or_insert_with(Instant::now),
@@ -266,6 +275,10 @@ impl State {
                 let allow = |right: &Value| json!({"Allow": reader.allows(right)});
                 body.as_array().unwrap().iter().map(allow).collect()
             }
+            ["agent", "self"] => match self.only_passing {
+                Some(is_set) => json!({"DebugConfig": {"DNSOnlyPassing": is_set}}),
+                None => return (403, json!("Permission denied")),
+            },
             ["agent", "version"] => json!({"HumanVersion": "1.22.0"}),
             ["agent", "members"] => {
                 let member = |(name, build): &(_, _)| json!({"Name": name, "Status": 1, "Tags": {"build": build}});
@@ -285,7 +298,7 @@ impl State {
                 .collect(),
             ["catalog", "node-services", node] => self.catalog.node_services(node),
             ["health", "node", node] => self.catalog.node_checks(node),
-            ["health", "state", "critical"] => json!(self.catalog.critical_checks()),
+            ["health", "state", status] => json!(self.catalog.checks_in_state(status)),
             ["health", "service", ..] if let Some(status) = self.health_status => return (status, json!("injected")),
             ["health", "service", name] => {
                 let is_visible =
@@ -311,7 +324,17 @@ impl State {
                 entries.retain(|entry| reader.sees_one("key", text(&entry["Key"])));
                 return (if entries.is_empty() { 404 } else { 200 }, json!(entries));
             }
-            ["session", "create"] => {
+            ["session", ref rest @ ..] => return self.session(rest, &body),
+            ["namespace", _] => json!({}),
+            ["txn"] => return self.transact(server, body.as_array().unwrap()),
+            _ => panic!("the fake has no route {path}"),
+        };
+        (200, answer)
+    }
+
+    fn session(&mut self, parts: &[&str], body: &Value) -> Response {
+        let answer = match *parts {
+            ["create"] => {
                 self.catalog.index += 1;
                 let ttl = Duration::from_millis(text(&body["TTL"]).trim_end_matches("ms").parse().unwrap());
                 // Neither alone is unique: requests wait side by side, and a restore takes the index back.
@@ -319,21 +342,19 @@ impl State {
                 self.catalog.keys.sessions.insert(id.clone(), (ttl, Instant::now()));
                 json!({"ID": id})
             }
-            ["session", "renew", id] => match self.catalog.keys.sessions.get_mut(id) {
+            ["renew", id] => match self.catalog.keys.sessions.get_mut(id) {
                 Some((_, renewed)) => {
                     *renewed = Instant::now();
                     json!([{"ID": id}])
                 }
                 None => return (404, Value::Null),
             },
-            ["session", "destroy", id] => {
+            ["destroy", id] => {
                 self.catalog.index += 1;
                 self.catalog.keys.end_session(id, self.catalog.index);
                 json!(true)
             }
-            ["namespace", _] => json!({}),
-            ["txn"] => return self.transact(server, body.as_array().unwrap()),
-            _ => panic!("the fake has no route {path}"),
+            _ => panic!("the fake has no route session/{parts:?}"),
         };
         (200, answer)
     }
@@ -403,6 +424,17 @@ impl Transport for FakeConsul {
 
     fn grpc(&self, _: &Endpoint, _: u16) -> BoxFuture<'static, Result<Channel, tonic::Status>> {
         ready(Err(tonic::Status::unimplemented(""))).boxed()
+    }
+
+    fn look_up_host<'a>(&'a self, host: &'a str) -> BoxFuture<'a, HostRecords> {
+        let answer = self.state().hosts.get(host).cloned().unwrap_or(Some(Vec::new()));
+        Box::pin(async move {
+            sleep(if answer.is_some() { WRITE_TIME } else { HOST_TTL / 2 }).await;
+            [IpAddr::is_ipv4, IpAddr::is_ipv6].map(|is_of_family| {
+                let all = answer.clone().ok_or_else(|| Diagnosis::new("no answer"))?;
+                Ok(Records { addresses: all.into_iter().filter(is_of_family).collect(), ttl: HOST_TTL })
+            })
+        })
     }
 
     fn uses_tls(&self) -> bool {

@@ -82,8 +82,8 @@ impl FakeCatalog {
         self.services.iter().filter(|(_, one)| text(&one["Service"]).eq_ignore_ascii_case(name)).map(entry).collect()
     }
 
-    pub fn critical_checks(&self) -> Vec<&Value> {
-        self.checks.values().map(Arc::as_ref).filter(|check| check["Status"] == "critical").collect()
+    pub fn checks_in_state(&self, status: &str) -> Vec<&Value> {
+        self.checks.values().map(Arc::as_ref).filter(|check| check["Status"] == status).collect()
     }
 
     /// Applies a body of `/v1/catalog/register`, and returns the operations that it comes to.

@@ -19,6 +19,8 @@ pub const SHARE_WITH: &str = "catalog-sync/share-with";
 /// Makes a Service a declared import.
 pub const IMPORT: &str = "catalog-sync/import";
 pub const IMPORT_TAG: &str = "catalog-sync/import-tag";
+pub const IMPORT_META: &str = "catalog-sync/import-meta";
+pub const IMPORT_PASSING: &str = "catalog-sync/import-passing";
 pub const IMPORT_DATACENTER: &str = "catalog-sync/import-datacenter";
 
 pub const SOURCE_NAME: &str = "catalog-sync/consul-service";
@@ -27,8 +29,20 @@ pub const INSTALLATION: &str = "catalog-sync/installation";
 
 const OWN_PREFIX: &str = "catalog-sync/";
 const FROM_CONSUL_K8S: [&str; 5] = [SYNC, NAME, PORT, TAGS, WEIGHT];
-const OWN: [&str; 10] =
-    [ADDRESS, PODS_NAME, PORT_NAMES, ROUTE_PORT, GIVE_WAY, POD_TAGS, SHARE_WITH, IMPORT, IMPORT_TAG, IMPORT_DATACENTER];
+const OWN: [&str; 12] = [
+    ADDRESS,
+    PODS_NAME,
+    PORT_NAMES,
+    ROUTE_PORT,
+    GIVE_WAY,
+    POD_TAGS,
+    SHARE_WITH,
+    IMPORT,
+    IMPORT_TAG,
+    IMPORT_META,
+    IMPORT_PASSING,
+    IMPORT_DATACENTER,
+];
 pub const WRITTEN_BY_US: [&str; 3] = [SOURCE_NAME, SOURCE_DATACENTER, INSTALLATION];
 /// Keys that differ by more edits than this are different words.
 const MOST_TYPOS: usize = 2;

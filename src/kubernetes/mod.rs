@@ -22,5 +22,5 @@ pub use identity::{ClusterIdentity, Owner, OwnerSetting};
 pub use informer::{
     Changed, Concerns, IfForbidden, Informer, Reach, Reflector, Sink, Store, Stored, SyncState, Update,
 };
-pub use names::{is_dns_label, is_dns_name};
+pub use names::{is_dns_label, is_dns_name, is_label_name};
 pub use resources::{Decoded, Pod, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};

@@ -10,3 +10,10 @@ pub fn is_dns_label(text: &str) -> bool {
 pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
+
+/// The part of a label's key after the slash.
+pub fn is_label_name(text: &str) -> bool {
+    let is_inner = |c: char| "-_.".contains(c);
+    let has_good_ends = !text.starts_with(is_inner) && !text.ends_with(is_inner);
+    (1..=63).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c)) && has_good_ends
+}

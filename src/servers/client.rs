@@ -30,6 +30,7 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
+    dns::HostRecords,
     status::{Diagnosis, Status},
 };
 
@@ -93,7 +94,8 @@ impl Servers {
     /// Fails only on files that can't be used. Servers that are away are waited for.
     pub fn start(config: &Config, status: &Status) -> Result<Self, Diagnosis> {
         let tls = config.tls.clone().map(Tls::new).transpose()?.map(Arc::new);
-        Self::start_over(Arc::new(Network { tls, basic_auth: config.basic_auth.clone() }), config, status)
+        let network = Network { tls, basic_auth: config.basic_auth.clone(), resolv_conf: config.resolv_conf.clone() };
+        Self::start_over(Arc::new(network), config, status)
     }
 
     pub fn start_over(transport: Arc<dyn Transport>, config: &Config, status: &Status) -> Result<Self, Diagnosis> {
@@ -131,6 +133,11 @@ impl Servers {
         let pinned = |server: &Arc<Server>| Request { server: Some(server.endpoint.address), ..request.clone() };
         let replies = try_join_all(self.pool.healthy().iter().map(|server| self.call(pinned(server)))).await?;
         if replies.is_empty() { Err(Error::Interrupted) } else { Ok(replies) }
+    }
+
+    /// With the resolver that finds the servers.
+    pub async fn look_up_host(&self, host: &str) -> HostRecords {
+        self.pool.transport.look_up_host(host).await
     }
 
     pub async fn pin(&self) -> Result<Pinned, Error> {

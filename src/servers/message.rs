@@ -85,6 +85,8 @@ pub struct Reply {
     pub index: Option<u64>,
     /// Consul says that ACLs hid part of the answer. Its silence proves nothing.
     pub filtered: bool,
+    /// The server has `translate_wan_addrs`, and so gives the WAN addresses of other datacenters.
+    pub translates_addresses: bool,
     /// The token that it answers. A held query can outlast a rotation.
     pub token: Option<Token>,
     pub is_http2: bool,

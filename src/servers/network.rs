@@ -29,7 +29,7 @@ use super::{
     tls::Tls,
     transport::{Endpoint, Http, Transport},
 };
-use crate::display;
+use crate::{display, dns, dns::HostRecords};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 /// A large reply gets this much room at once. The allocator maps so large a block apart from the heap, so only the
@@ -51,6 +51,7 @@ const HTTP2_KEEPALIVE: Duration = Duration::from_secs(30);
 pub struct Network {
     pub tls: Option<Arc<Tls>>,
     pub basic_auth: Option<HeaderValue>,
+    pub resolv_conf: Option<std::path::PathBuf>,
 }
 
 /// When each of one client's connections brought its first reply, by its local port.
@@ -108,6 +109,10 @@ impl Transport for Network {
         connect_grpc(dialer, origin).boxed()
     }
 
+    fn look_up_host<'a>(&'a self, host: &'a str) -> BoxFuture<'a, HostRecords> {
+        Box::pin(dns::look_up_host(host, self.resolv_conf.as_deref()))
+    }
+
     fn uses_tls(&self) -> bool {
         self.tls.is_some()
     }
@@ -156,6 +161,7 @@ async fn exchange(
         status: head.status,
         index: header("x-consul-index").and_then(|index| index.parse().ok()),
         filtered: header("x-consul-results-filtered-by-acls") == Some("true"),
+        translates_addresses: header("x-consul-translate-addresses") == Some("true"),
         token: None,
         is_http2: head.version == Version::HTTP_2,
         connected: connections.first_reply(head.extensions.get()),

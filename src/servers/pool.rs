@@ -44,7 +44,7 @@ struct Members {
 /// Every known server. Discovery and the server watch set the members, and a probe for each sets its health.
 pub struct Pool {
     sources: usize,
-    transport: Arc<dyn Transport>,
+    pub transport: Arc<dyn Transport>,
     blocker: Mutex<Blocker>,
     members: Mutex<Members>,
     changed: watch::Sender<()>,

@@ -173,6 +173,10 @@ mod tests {
             unreachable!("a probe is HTTP")
         }
 
+        fn look_up_host<'a>(&'a self, _: &'a str) -> BoxFuture<'a, crate::dns::HostRecords> {
+            unreachable!()
+        }
+
         fn uses_tls(&self) -> bool {
             true
         }
@@ -214,6 +218,7 @@ mod tests {
             status: StatusCode::OK,
             index: None,
             filtered: false,
+            translates_addresses: false,
             token: None,
             is_http2: false,
             connected: Instant::now(),

@@ -10,6 +10,7 @@ use super::{
     error::Error,
     message::{Reply, Request},
 };
+use crate::dns::HostRecords;
 
 /// Every layer between the Consul client and a server is one of these.
 pub type Http = BoxCloneSyncService<Request, Reply, Error>;
@@ -31,4 +32,6 @@ pub trait Transport: Send + Sync {
     fn grpc(&self, endpoint: &Endpoint, port: u16) -> BoxFuture<'static, Result<Channel, tonic::Status>>;
 
     fn uses_tls(&self) -> bool;
+
+    fn look_up_host<'a>(&'a self, host: &'a str) -> BoxFuture<'a, HostRecords>;
 }

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::{
     QUIET, Verdict,
-    catalog::Entry,
-    cluster::{App, Cluster, STEADY_APPS, Typo, WRONG_PREFIX},
+    catalog::{Entry, address_of},
+    cluster::{App, Cluster, STEADY_APPS, Typo, WRONG_PREFIX, declared_tag},
     ensure,
     faults::Fault,
     safety::endpoints,
@@ -203,9 +203,15 @@ impl Side<'_> {
     }
 
     fn check_endpoints(&self, namespace: &str, service: &str, name: &str) -> Verdict {
-        let instances = self.world.entries.iter().filter(|entry| entry.name == name);
-        let wanted: BTreeSet<_> = instances.map(|one| (one.address.clone(), one.port, one.passes())).collect();
         let stored = self.endpoints_of(namespace, service);
+        let is_chosen = |one: &&Entry| namespace != "team" || declared_tag(name).is_none_or(|tag| one.has_tag(tag));
+        let is_unresolved = |one: &&Entry| {
+            let is_stored = stored.iter().any(|(address, ..)| *address == one.address);
+            one.has_host_name && !is_stored && self.is_unresolved(service)
+        };
+        let instances = self.world.entries.iter().filter(|entry| entry.name == name).filter(is_chosen);
+        let instances = instances.filter(|one| !is_unresolved(one));
+        let wanted: BTreeSet<_> = instances.map(|one| (one.address.clone(), one.port, one.passes())).collect();
         if wanted.is_empty() && self.cluster.reports(Reason::Held, HELD_IMPORTS) {
             return Ok(());
         }
@@ -218,6 +224,22 @@ impl Side<'_> {
         let has_ready_machine = |endpoints: &BTreeSet<_>| endpoints.iter().any(|one| matches!(one, (_, 1, true)));
         ensure!(has_ready_machine(&wanted) || !has_ready_machine(&stored), "{namespace}/{service} has a dead slice");
         Ok(())
+    }
+
+    fn is_unresolved(&self, service: &str) -> bool {
+        self.world.is_dns_out() && self.cluster.reports(Reason::Degraded, &format!("{service}: host names"))
+    }
+
+    /// One passing host name is an alias. So is a service whose ready instances have yet to resolve.
+    fn may_be_alias(&self, name: &str, target: &str, instances: &[&Entry]) -> bool {
+        let is_target = |one: &&Entry| one.passes() && one.address == address_of(target);
+        if let [only] = instances
+            && is_target(only)
+        {
+            return true;
+        }
+        let is_live = instances.iter().any(is_target) || target.ends_with(".service.consul");
+        is_live && self.is_unresolved(name) && instances.iter().all(|one| one.has_host_name || !one.passes())
     }
 
     fn policy_refuses(&self, address: &str) -> bool {
@@ -255,12 +277,13 @@ impl Side<'_> {
                 continue;
             }
             ensure!(!instances.is_empty() || is_exported || is_holding || has_typo, "the import {name} is surplus");
-            if import["spec"]["externalName"].is_string() {
+            if let Some(target) = import["spec"]["externalName"].as_str() {
                 // An alias stays one until all its slices are written.
                 if cluster.flags.endpoints && cluster.reports(Reason::Refused, name) {
                     continue;
                 }
-                ensure!(!cluster.flags.endpoints || instances.is_empty() || is_holding, "{name} has no endpoints");
+                let is_excused = instances.is_empty() || is_holding || self.may_be_alias(name, target, &instances);
+                ensure!(!cluster.flags.endpoints || is_excused, "{name} has no endpoints");
                 // A hold can begin between an alias's slices and its change of type. Nothing reads those slices.
                 let is_halfway = cluster.flags.endpoints && is_holding;
                 ensure!(is_halfway || self.endpoints_of("default", name).is_empty(), "{name} has slices left over");

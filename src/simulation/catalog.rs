@@ -4,11 +4,16 @@ use serde_json::Value;
 
 use crate::{fakes::FakeCatalog, fixtures::text};
 
+const DOMAIN: &str = ".example.com";
+
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a trait of its own")]
 pub struct Entry {
     pub node: String,
     pub name: String,
+    /// The one behind a host name, too.
     pub address: String,
+    pub has_host_name: bool,
     pub port: u64,
     pub tags: Vec<String>,
     /// Whether its own checks pass.
@@ -37,6 +42,14 @@ impl Entry {
     }
 }
 
+pub fn host_name_of(address: &str) -> String {
+    format!("{}{DOMAIN}", address.replace('.', "-"))
+}
+
+pub fn address_of(registered: &str) -> String {
+    registered.strip_suffix(DOMAIN).map_or(registered.into(), |host| host.replace('-', "."))
+}
+
 pub fn entries(catalog: &FakeCatalog) -> Vec<Entry> {
     let entry = |instance: &Value| {
         let list = |field: &str| instance[field].as_array().into_iter().flatten();
@@ -45,7 +58,8 @@ pub fn entries(catalog: &FakeCatalog) -> Vec<Entry> {
         Entry {
             node: text(&instance["Node"]).into(),
             name: text(&instance["Service"]).into(),
-            address: text(&instance["Address"]).into(),
+            address: address_of(text(&instance["Address"])),
+            has_host_name: text(&instance["Address"]).ends_with(DOMAIN),
             port: default_port.unwrap_or(instance)["Port"].as_u64().unwrap(),
             tags: list("Tags").map(|tag| text(tag).into()).collect(),
             is_ready: list("Checks").all(|check| is_silence(check) || check["Status"] == "passing"),

@@ -164,6 +164,11 @@ pub struct Cluster {
     pub has_had_typo: bool,
 }
 
+/// The tag that the declaration of this name asks for.
+pub fn declared_tag(name: &str) -> Option<&'static str> {
+    (name == "cache").then_some("primary")
+}
+
 fn namespace_of(app: &str) -> &'static str {
     if ["mail", "pay"].contains(&app) { "office" } else { "shop" }
 }

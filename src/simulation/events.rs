@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Verdict,
-    cluster::{Cluster, INTRUDER, OTHER_APPS, ROLES, STEADY_APPS, Typo},
+    cluster::{Cluster, INTRUDER, OTHER_APPS, ROLES, STEADY_APPS, Typo, declared_tag},
     faults,
     world::{OTHER_SERVICES, World},
 };
@@ -138,7 +138,10 @@ fn change_machines(world: &mut World) {
 fn declare(world: &mut World, place: usize) {
     let name = world.rng.choice(["db", "cache", "web", "m1"]).unwrap();
     let cluster = &mut world.clusters[place];
-    let manifest = service(&format!("team/use-{name}"), &[("catalog-sync/import", name)], json!({}));
+    let annotations =
+        [Some(("catalog-sync/import", name)), declared_tag(name).map(|tag| ("catalog-sync/import-tag", tag))];
+    let manifest =
+        service(&format!("team/use-{name}"), &annotations.into_iter().flatten().collect::<Vec<_>>(), json!({}));
     let is_new = !cluster.declared.remove(name);
     if is_new {
         cluster.declared.insert(name);

@@ -27,6 +27,8 @@ pub enum Fault {
     PolicyRefuses(usize, String),
     /// ACLs hide this service.
     Hidden(&'static str),
+    /// Every look-up of a host name times out.
+    DnsIsOut,
 }
 
 impl Fault {
@@ -48,7 +50,7 @@ pub async fn begin(world: &mut World, place: usize) -> Verdict {
     let rng = &mut world.rng;
     let outage = rng.choice([fakes::Fault::Down, fakes::Fault::Frozen, fakes::Fault::NoLeader]).unwrap();
     let cluster = &mut world.clusters[place];
-    let faults = match rng.u8(..18) {
+    let faults = match rng.u8(..19) {
         0 => vec![Fault::ConsulIsOut(place, outage)],
         1 => vec![Fault::ConsulIsOut(0, outage), Fault::ConsulIsOut(1, outage)],
         2 | 3 => {
@@ -70,6 +72,7 @@ pub async fn begin(world: &mut World, place: usize) -> Verdict {
             vec![Fault::PolicyRefuses(place, address)]
         }
         13 => vec![Fault::Hidden(rng.choice(["cache", "queue"]).unwrap())],
+        14 => vec![Fault::DnsIsOut],
         _ => return strike_once(world, place).await,
     };
     cluster.has_been_blind = true;
@@ -155,6 +158,7 @@ fn end(world: &mut World, is_over: impl Fn(Option<Instant>) -> bool) {
 
 /// Makes the servers and the replicas suffer just the present faults.
 fn impose(world: &mut World) {
+    world.update_dns();
     let faults: Vec<_> = world.faults.iter().map(|(fault, _)| fault.clone()).collect();
     {
         let consul = &mut *world.consul.state();

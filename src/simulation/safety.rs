@@ -156,7 +156,10 @@ fn check_import(Written { before, after, .. }: &Written, place: usize, world: &W
     }
     let kept = after.as_ref().map(endpoints).unwrap_or_default();
     for (address, port, _) in endpoints(before) {
-        let is_live = world.entries.iter().any(|one| one.name == name && one.address == address && one.port == port);
+        let is_its = |one: &&Entry| one.name == name && one.address == address && one.port == port;
+        // An import with one host name turns into an alias, and loses its slices.
+        let is_alias = |one: &Entry| one.has_host_name && !is_declared && after.is_none();
+        let is_live = world.entries.iter().filter(is_its).any(|one| !is_alias(one));
         let is_kept = kept.iter().any(|(other, ..)| *other == address);
         let is_excused = world.departures.endpoints.contains(&(address.clone(), port));
         ensure!(is_kept || !is_live || is_excused, "{by} dropped the live endpoint {address} of {service}");

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Verdict,
-    catalog::{Entry, entries},
+    catalog::{Entry, address_of, entries, host_name_of},
     cluster::{Cluster, Disturbances, OTHER_APPS, ROLES, STEADY_APPS},
     faults::Fault,
     safety,
@@ -36,6 +36,10 @@ pub struct Machine {
     pub service: &'static str,
     pub role: Option<&'static str>,
     pub is_passing: bool,
+    /// It registers a host name, and not its address.
+    pub has_host_name: bool,
+    /// It fails with a warning at weight 0, and not with a critical check.
+    pub only_warns: bool,
 }
 
 /// What has happened in Consul since the last calm, and excuses an import that was planned a moment too early.
@@ -199,18 +203,37 @@ impl World {
         let address = format!("10.9.{}.{}", 100 + self.machines_made / 100, 100 + self.machines_made % 100);
         self.machines_made += 1;
         let role = [None, None, Some("primary"), Some("replica")][self.rng.usize(..4)];
-        self.machines.insert(address.clone(), Machine { service, role, is_passing: true });
+        let (has_host_name, only_warns) = (self.rng.u8(..3) == 0, self.rng.u8(..3) == 0);
+        self.machines.insert(address.clone(), Machine { service, role, is_passing: true, has_host_name, only_warns });
+        self.update_dns();
         self.register(&address);
         address
+    }
+
+    pub fn is_dns_out(&self) -> bool {
+        self.faults.iter().any(|(fault, _)| *fault == Fault::DnsIsOut)
+    }
+
+    /// A name outlasts its machine, since a restore can bring that back.
+    pub fn update_dns(&self) {
+        let hosts = &mut self.consul.state().hosts;
+        hosts.extend(self.machines.keys().map(|address| (host_name_of(address), None)));
+        for (host, answer) in hosts {
+            *answer = (!self.is_dns_out()).then(|| vec![address_of(host).parse().unwrap()]);
+        }
     }
 
     /// Makes Consul show the machine as the model has it.
     pub fn register(&self, address: &str) {
         let node = format!("vm-{address}");
-        let Some(Machine { service, role, is_passing }) = self.machines.get(address) else {
+        let Some(Machine { service, role, is_passing, has_host_name, only_warns }) = self.machines.get(address) else {
             return self.consul.deregister(&node, "id");
         };
-        self.consul.register(&node, service, json!({"ID": "id", "Address": address, "Tags": role.as_slice()}));
-        self.consul.set_health(&node, "id", if *is_passing { "passing" } else { "critical" });
+        let address = if *has_host_name { host_name_of(address) } else { address.into() };
+        let weights = json!({"Passing": 1, "Warning": 0});
+        let fields = json!({"ID": "id", "Address": address, "Tags": role.as_slice(), "Weights": weights});
+        self.consul.register(&node, service, fields);
+        let failure = if *only_warns { "warning" } else { "critical" };
+        self.consul.set_health(&node, "id", if *is_passing { "passing" } else { failure });
     }
 }

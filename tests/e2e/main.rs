@@ -22,6 +22,7 @@ mod grpc;
 mod heartbeat;
 mod hidden;
 mod imports;
+mod instances;
 mod kubeconfig;
 mod lease;
 mod login;

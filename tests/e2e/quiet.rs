@@ -2,7 +2,7 @@
 
 use lab::manifest::Manifest;
 use lab::stand_in::FaultyProxy;
-use lab::{consistently, eventually, items};
+use lab::{consistently, items};
 use serde_json::json;
 
 use crate::scene::{A_WHILE, FAST_PASSES, NODE, Scene};

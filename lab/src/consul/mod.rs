@@ -205,6 +205,15 @@ impl Consul {
 
     /// Joins a client of the installed Consul, which is old whatever `CONSUL_BIN` says. It needs servers without ACLs.
     pub fn add_old_client(&self, name: &str) -> Process {
+        self.join_client(name, program("consul"))
+    }
+
+    /// Joins a client of the servers' own version, and returns its API too.
+    pub fn add_client(&self, name: &str) -> (Process, Http) {
+        (self.join_client(name, binary()), client(self.servers.len(), self.ports.http, ""))
+    }
+
+    fn join_client(&self, name: &str, binary: PathBuf) -> Process {
         let host = Self::host(self.servers.len());
         let config = json!({
             "node_name": name,
@@ -217,7 +226,7 @@ impl Consul {
             "disable_update_check": true,
         });
         let file = self.folder.write(&format!("{name}.json"), config.to_string());
-        let mut client = Launch::new(program("consul")).args(["agent", "-config-file", &file]).spawn();
+        let mut client = Launch::new(binary).args(["agent", "-config-file", &file]).spawn();
         client.wait_until("the client has joined", || self.nodes().iter().any(|node| node["Node"] == name));
         client
     }

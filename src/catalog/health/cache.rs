@@ -12,11 +12,13 @@ use tokio::{
 
 use super::{
     coverage::{FilterHeaders, assess},
+    hosts::HostUsers,
+    only_passing::OnlyPassing,
     store::{Coverage, Health, HealthStore},
 };
 use crate::{
     catalog::budget::{Cost, list_wait},
-    consul::{Answer, Consul, ServiceRef},
+    consul::{Answer, Consul, ImportedInstance, ServiceRef},
     servers::Error,
     status::{Diagnosis, Status},
     subscription::{Publisher, Subscription},
@@ -35,12 +37,20 @@ pub enum HealthChange {
     Changed(ServiceRef),
 }
 
+/// The two ways to have a follower read.
+#[derive(Default)]
+pub(super) struct Wake {
+    /// Its service is known to have changed.
+    pub now: Notify,
+    /// It may have. Under a rate limit, such reads give way.
+    pub in_turn: Notify,
+}
+
 /// It outlives its last user until its follower's query ends, since Consul goes on holding one that is cancelled.
 #[derive(Default)]
 pub(super) struct Followed {
     users: usize,
-    /// Makes the follower read now.
-    pub wake: Arc<Notify>,
+    pub wake: Arc<Wake>,
     pub cost: Cost,
     index: u64,
     /// When a query for it ended early, until it has been read anew. A restore does that, and so does a shutdown.
@@ -67,7 +77,10 @@ pub struct HealthCache {
     pub(super) version: watch::Sender<()>,
     store: Mutex<HealthStore>,
     interruptions: Mutex<Interruptions>,
-    changes: Publisher<HealthChange>,
+    pub(super) changes: Publisher<HealthChange>,
+    pub(super) host_users: Mutex<HostUsers>,
+    pub(super) added_hosts: Publisher<CompactString>,
+    pub(super) only_passing: OnlyPassing,
 }
 
 impl HealthCache {
@@ -82,6 +95,9 @@ impl HealthCache {
             store: Mutex::default(),
             interruptions: Mutex::default(),
             changes: Publisher::default(),
+            host_users: Mutex::default(),
+            added_hosts: Publisher::default(),
+            only_passing: OnlyPassing::default(),
         }
     }
 
@@ -110,7 +126,7 @@ impl HealthCache {
 
     pub fn read_again(&self, service: &ServiceRef) {
         if let Some(followed) = self.followed.lock().get(service) {
-            followed.wake.notify_one();
+            followed.wake.now.notify_one();
         }
     }
 
@@ -127,7 +143,7 @@ impl HealthCache {
         let read = async |service: ServiceRef| {
             let health = async {
                 let reply = self.consul.members(&service, None).await?;
-                assess(&self.consul, &headers, &service, None, reply).await
+                assess(self, &headers, &service, None, reply).await
             };
             match health.await {
                 Ok(health) => _ = self.put(&service, health),
@@ -136,7 +152,9 @@ impl HealthCache {
             }
             Ok(())
         };
-        stream::iter(services).map(read).buffer_unordered(CONCURRENT_READS).try_collect().await
+        stream::iter(services).map(read).buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
+        self.load_hosts().await;
+        Ok(())
     }
 
     /// Drops the service if it has no user left.
@@ -146,17 +164,21 @@ impl HealthCache {
         if !is_needed {
             let mut store = self.store();
             followed.remove(service);
-            store.known.remove(service);
+            self.note_hosts(service, store.known.remove(service).as_ref(), None);
             store.refusals.remove(service);
         }
         is_needed
     }
 
-    /// The longest until the service is read again. A change of policy wakes no query, so one in doubt waits little.
+    /// The longest until the service is read again. A change of policy or of `only_passing` wakes no query, so one in
+    /// doubt waits little.
     pub(super) fn wait(&self, service: &ServiceRef) -> Duration {
         let count = u32::try_from(self.followed.lock().len()).unwrap_or(u32::MAX);
         let store = self.store();
-        let is_sound = |health: &Health| health.coverage == Coverage::Whole && !health.members.is_empty();
+        let is_sound = |health: &Health| {
+            let has_warning = health.members.iter().any(ImportedInstance::has_warning);
+            health.coverage == Coverage::Whole && !health.members.is_empty() && !has_warning
+        };
         let is_in_doubt = !store.known.get(service).is_some_and(is_sound) || store.refusals.contains_key(service);
         list_wait(if is_in_doubt { self.interval } else { self.interval.max(IDLE_READ_EVERY * count) })
     }
@@ -201,6 +223,7 @@ impl HealthCache {
             Some(_) if !was_refused => return,
             _ => HealthChange::Loaded,
         };
+        self.note_hosts(service, store.known.get(service), Some(&health));
         store.known.insert(service.clone(), health);
         self.changes.publish([change(service.clone())]);
         self.version.send_replace(());

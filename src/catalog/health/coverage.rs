@@ -8,7 +8,10 @@ use std::{
 use compact_str::CompactString;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::store::{Coverage, Health};
+use super::{
+    cache::HealthCache,
+    store::{Coverage, Health},
+};
 use crate::{
     consul::{ANY_NAME, Answer, Consul, FilterHeader, ImportedInstance, Marking, ServiceRef},
     rights,
@@ -73,12 +76,13 @@ impl FilterHeaders {
 /// is not reliable, the token has to have the rights on the service and on the missing nodes, and a read after that
 /// answer has to lack no other.
 pub async fn assess(
-    consul: &Consul,
+    cache: &HealthCache,
     headers: &FilterHeaders,
     service: &ServiceRef,
     earlier: Option<Earlier>,
     mut reply: Members,
 ) -> Result<Answer<Health>, Error> {
+    let consul = &cache.consul;
     let mut earlier = earlier.unwrap_or(Earlier { nodes: Nodes::new(), was_whole: false });
     let coverage = loop {
         if reply.filtered {
@@ -102,7 +106,8 @@ pub async fn assess(
         earlier = Earlier { nodes, was_whole: true };
         reply = Box::pin(consul.members(service, None)).await?;
     };
-    Ok(reply.map(|members| Health { members, coverage }))
+    let only_passing = Box::pin(cache.only_passing.applies_to(&reply.value, consul, cache.interval)).await?;
+    Ok(reply.map(|members| Health { members, coverage, only_passing }))
 }
 
 async fn may_read(consul: &Consul, service: &ServiceRef, nodes: &[CompactString]) -> Result<Option<bool>, Error> {

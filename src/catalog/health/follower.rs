@@ -2,13 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep};
 
 use super::{
-    cache::HealthCache,
+    cache::{HealthCache, Wake},
     coverage::{Earlier, FilterHeaders, assess},
     shared_backoff::SharedBackoff,
 };
@@ -42,19 +39,29 @@ pub struct Follower {
     pub connection: Arc<Consul>,
     pub backoff: Arc<SharedBackoff>,
     pub filter_headers: Arc<FilterHeaders>,
-    pub wake: Arc<Notify>,
+    pub wake: Arc<Wake>,
 }
 
 impl Follower {
     /// Ends when the service is no longer needed.
     pub async fn run(self) {
         let (mut query, mut bucket) = (BlockingQuery::default(), TokenBucket::new(BURST));
+        let mut is_urgent = false;
         while self.cache.is_needed(&self.service) {
+            let mut turn = None;
+            if self.mode == Mode::Poll && !is_urgent {
+                tokio::select! {
+                    biased;
+                    () = self.wake.now.notified() => is_urgent = true,
+                    granted = self.backoff.background_turn() => turn = granted,
+                }
+            }
             let (wait, sent, will_block) = (self.cache.wait(&self.service), Instant::now(), query.will_block());
             let outcome = tokio::select! {
                 outcome = query.next(wait, |blocking| self.read(blocking)) => outcome,
-                () = self.wake.notified(), if will_block => continue,
+                () = self.wake.now.notified(), if will_block => continue,
             };
+            drop(turn);
             let cost = match outcome {
                 Ok(answer) => Cost::of_reply(answer.bytes),
                 Err(error) if error.blames_request() => {
@@ -76,7 +83,12 @@ impl Follower {
             if self.mode == Mode::Poll {
                 query.reset();
                 let spread = self.cache.wait(&self.service).mul_f64(1.0 - fastrand::f64() / 2.0);
-                timeout(spread, self.wake.notified()).await.ok();
+                is_urgent = tokio::select! {
+                    biased;
+                    () = self.wake.now.notified() => true,
+                    () = self.wake.in_turn.notified() => false,
+                    () = sleep(spread) => false,
+                };
             }
         }
     }
@@ -97,7 +109,7 @@ impl Follower {
 
     async fn take_in(&self, reply: Answer<Box<[ImportedInstance]>>) -> Result<Answer<()>, Error> {
         let earlier = self.cache.store().known.get(&self.service).map(Earlier::new);
-        let health = assess(&self.cache.consul, &self.filter_headers, &self.service, earlier, reply).await?;
+        let health = assess(&self.cache, &self.filter_headers, &self.service, earlier, reply).await?;
         Ok(self.cache.put(&self.service, health))
     }
 }

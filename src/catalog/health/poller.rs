@@ -1,9 +1,9 @@
-//! Follows a whole datacenter with three blocking queries, where there is no room for one for each service.
+//! Follows a whole datacenter with five blocking queries, where there is no room for one for each service.
 //!
-//! The critical checks show which services' health has changed. Any other change only moves an index, and then all
+//! The checks that don't pass show which services' health has changed. Any other change only moves an index, and then all
 //! services are read again, at a tenth of a Consul core.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -14,7 +14,7 @@ use crate::{
         budget::{Cost, TokenBucket, list_wait},
         query::BlockingQuery,
     },
-    consul::{Answer, Blocking, Consul, CriticalChecks, ServiceRef, Table},
+    consul::{Answer, Blocking, ChecksInState, Consul, HealthStatus, ImportedInstance, ServiceRef, Table},
     servers::Error,
     status::{Condition, Reason, Subject},
 };
@@ -22,6 +22,8 @@ use crate::{
 /// A few hundred services are read again at once.
 const BURST: Duration = Duration::from_secs(3);
 const COMPARE_AT_MOST_EVERY: Duration = Duration::from_millis(20);
+/// While no check is in a state, its query wakes for every change of any check.
+const RARER_STATES_EVERY: Duration = Duration::from_millis(500);
 
 struct Sweeps {
     bucket: TokenBucket,
@@ -33,20 +35,23 @@ pub struct Poller {
     cache: Arc<HealthCache>,
     connection: Arc<Consul>,
     backoff: Arc<SharedBackoff>,
-    critical: Mutex<Option<CriticalChecks>>,
+    /// Each state from its first reply.
+    checks: Mutex<BTreeMap<HealthStatus, ChecksInState>>,
     sweeps: tokio::sync::Mutex<Sweeps>,
 }
 
 impl Poller {
     pub fn new(cache: Arc<HealthCache>, connection: Arc<Consul>, backoff: Arc<SharedBackoff>) -> Self {
         let sweeps = Sweeps { bucket: TokenBucket::new(BURST), last_start: None }.into();
-        Self { cache, connection, backoff, critical: Mutex::default(), sweeps }
+        Self { cache, connection, backoff, checks: Mutex::default(), sweeps }
     }
 
     /// Never ends.
     pub async fn run(self) {
         tokio::join!(
-            self.watch_checks(),
+            self.watch_checks(HealthStatus::Critical, Duration::ZERO),
+            self.watch_checks(HealthStatus::Maintenance, RARER_STATES_EVERY),
+            self.watch_checks(HealthStatus::Warning, RARER_STATES_EVERY),
             self.compare(),
             self.watch_table(Table::Services),
             self.watch_table(Table::Nodes)
@@ -92,14 +97,14 @@ impl Poller {
         }
     }
 
-    async fn watch_checks(&self) {
+    async fn watch_checks(&self, status: HealthStatus, shortest_pause: Duration) {
         let (mut query, mut bucket) = (BlockingQuery::reporting(&self.cache.status), TokenBucket::new(BURST));
         loop {
-            let read = |blocking| self.connection.critical_checks(self.datacenter(), blocking);
+            let read = |blocking| self.connection.checks_in_state(status, self.datacenter(), blocking);
             let answer = self.next(&mut query, read).await;
-            *self.critical.lock() = Some(answer.value);
+            self.checks.lock().insert(status, answer.value);
             self.cache.version.send_replace(());
-            sleep(bucket.charge(Cost::of_reply(answer.bytes).0)).await;
+            sleep(bucket.charge(Cost::of_reply(answer.bytes).0).max(shortest_pause)).await;
         }
     }
 
@@ -116,11 +121,16 @@ impl Poller {
     }
 
     fn disagreeing(&self) -> Vec<ServiceRef> {
-        let (Some(critical), store) = (&*self.critical.lock(), self.cache.store()) else { return Vec::new() };
+        let (checks, store) = (self.checks.lock(), self.cache.store());
+        let disagrees = |member: &ImportedInstance| {
+            let worst = checks.iter().rev().find(|(_, in_state)| in_state.cover(member));
+            match worst {
+                Some((status, _)) if *status >= member.status => *status != member.status,
+                _ => checks.contains_key(&member.status),
+            }
+        };
         let known = store.known.iter().filter(|(service, _)| self.concerns(service));
-        let differing = known
-            .filter(|(_, health)| health.members.iter().any(|member| member.is_critical != critical.cover(member)));
-        differing.map(|(service, _)| service.clone()).collect()
+        known.filter(|(_, health)| health.members.iter().any(disagrees)).map(|(service, _)| service.clone()).collect()
     }
 
     async fn watch_table(&self, table: Table) {
@@ -149,7 +159,9 @@ impl Poller {
         };
         let instances = self.cache.store().known.values().map(|health| health.members.len()).sum();
         for (wake, cost) in reads {
-            wake.notify_one();
+            // Otherwise a new service would wait behind all of them.
+            drop(self.backoff.background_turn().await);
+            wake.in_turn.notify_one();
             let pause = sweeps.bucket.charge(cost.0);
             if !pause.is_zero() {
                 sleep(pause).await;

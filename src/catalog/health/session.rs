@@ -16,6 +16,7 @@ use super::{
     cache::HealthCache,
     coverage::FilterHeaders,
     follower::{Follower, Mode},
+    hosts::follow_hosts,
     poller::Poller,
     shared_backoff::SharedBackoff,
 };
@@ -36,6 +37,11 @@ const POLLING_COSTS: &str =
 
 /// Keeps the cache current, and costs nothing until it has a service. Never ends.
 pub async fn follow_health(cache: Arc<HealthCache>) {
+    // The hosts come first, so that they miss no name.
+    tokio::join!(biased; follow_hosts(&cache), follow_services(&cache));
+}
+
+async fn follow_services(cache: &Arc<HealthCache>) {
     let first = cache.added.subscribe();
     if cache.followed.lock().is_empty() {
         first.changed().await;
@@ -52,7 +58,7 @@ pub async fn follow_health(cache: Arc<HealthCache>) {
         }
         tokio::select! {
             () = pinned.lost() => reporter.clear(),
-            () = follow_on(&cache, &pinned, &mut reporter) => {}
+            () = follow_on(cache, &pinned, &mut reporter) => {}
         }
     }
 }
@@ -143,7 +149,7 @@ impl<'a> Session<'a> {
         let (cache, connection, mode) = (self.cache.clone(), self.connection(), self.mode);
         let name = service.datacenter.clone();
         let datacenter = self.datacenters.entry(name.clone()).or_insert_with(|| {
-            let backoff = Arc::new(SharedBackoff::new(&cache, name.clone(), self.give_up.clone()));
+            let backoff = Arc::new(SharedBackoff::new(&cache, name.clone(), mode, self.give_up.clone()));
             let poll = || tokio::spawn(Poller::new(cache.clone(), connection.clone(), backoff.clone()).run());
             Datacenter { _poller: (mode == Mode::Poll).then(poll).map(AbortOnDropHandle::new), backoff, followers: 0 }
         });

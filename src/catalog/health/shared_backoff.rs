@@ -7,11 +7,14 @@ use compact_str::CompactString;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, watch},
-    time::{Instant, sleep},
+    sync::{Semaphore, SemaphorePermit, watch},
+    time::{Instant, sleep, sleep_until},
 };
 
-use super::cache::{CONCURRENT_READS, HealthCache};
+use super::{
+    cache::{CONCURRENT_READS, HealthCache},
+    follower::Mode,
+};
 use crate::{
     backoff::Backoff,
     servers::Error,
@@ -22,8 +25,25 @@ use crate::{
 const CALM: Duration = Duration::from_secs(30);
 /// These take longer than the pool needs to notice a server that is gone, so this one is there and turns us away.
 const FAILURES_OF_OVERLOAD: u32 = 6;
+/// After a 429, the reads that may find nothing new leave Consul's allowance to the others for this long.
+const BACKGROUND_PAUSE: Duration = Duration::from_secs(1);
+/// The others try again this often, one at a time.
+const THROTTLED_PAUSE: Duration = Duration::from_millis(50);
+/// A rate limit that lets no read through for this long is an outage.
+const LONGEST_THROTTLING: Duration = Duration::from_secs(5);
+/// So many reads may be open besides those in the background.
+const URGENT_READS: usize = 4;
+
+/// The 429s of a session that polls. There they are routine, since a sweep reads as fast as it may.
+#[derive(Default)]
+struct Throttling {
+    last: Option<Instant>,
+    /// The first since a read went through.
+    since: Option<Instant>,
+}
 
 struct State {
+    throttling: Throttling,
     backoff: Backoff,
     is_failing: bool,
     last_failure: Instant,
@@ -34,7 +54,9 @@ struct State {
 pub struct SharedBackoff {
     cache: Arc<HealthCache>,
     pub datacenter: Option<CompactString>,
+    mode: Mode,
     reads: Semaphore,
+    background: Semaphore,
     /// Held by the one read that finds out whether a failure is over.
     trial: tokio::sync::Mutex<()>,
     state: Mutex<State>,
@@ -46,12 +68,36 @@ impl SharedBackoff {
     pub fn new(
         cache: &Arc<HealthCache>,
         datacenter: Option<CompactString>,
+        mode: Mode,
         give_up: watch::Sender<Option<Diagnosis>>,
     ) -> Self {
-        let (backoff, readiness) = (Backoff::fast(), cache.status.blocker());
-        let state = Mutex::new(State { backoff, is_failing: false, last_failure: Instant::now(), readiness });
-        let (reads, trial) = (Semaphore::new(CONCURRENT_READS), tokio::sync::Mutex::new(()));
-        Self { cache: cache.clone(), datacenter, reads, trial, state, give_up }
+        let state = State {
+            throttling: Throttling::default(),
+            backoff: Backoff::fast(),
+            is_failing: false,
+            last_failure: Instant::now(),
+            readiness: cache.status.blocker(),
+        };
+        Self {
+            cache: cache.clone(),
+            datacenter,
+            mode,
+            reads: Semaphore::new(CONCURRENT_READS + if mode == Mode::Poll { URGENT_READS } else { 0 }),
+            background: Semaphore::new(CONCURRENT_READS),
+            trial: tokio::sync::Mutex::new(()),
+            state: state.into(),
+            give_up,
+        }
+    }
+
+    /// To be held during a read that may find nothing new.
+    pub async fn background_turn(&self) -> Option<SemaphorePermit<'_>> {
+        let turn = self.background.acquire().await.ok();
+        let resumes = || Some(self.state.lock().throttling.last? + BACKGROUND_PAUSE).filter(|at| *at > Instant::now());
+        while let Some(time) = resumes() {
+            sleep_until(time).await;
+        }
+        turn
     }
 
     pub fn give_up_watching(&self, why: Diagnosis) {
@@ -63,17 +109,23 @@ impl SharedBackoff {
         let _permit = self.reads.acquire().await;
         let trial = self.trial.lock().await;
         if !self.state.lock().is_failing {
+            if self.state.lock().throttling.since.is_some() {
+                sleep(THROTTLED_PAUSE).await;
+            }
             drop(trial);
-            return read.await.inspect_err(|error| self.note(error));
+            return self.attempt(read).await;
         }
         let pause = self.state.lock().backoff.fail();
         sleep(pause).await;
-        let outcome = read.await;
+        let outcome = self.attempt(read).await;
         let failure = outcome.as_ref().err().filter(|error| !error.blames_request());
         self.state.lock().is_failing = failure.is_some();
-        failure.inspect(|error| self.note(error));
         self.report(failure.filter(|_| self.state.lock().backoff.is_persistent()));
         outcome
+    }
+
+    async fn attempt<T>(&self, read: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        read.await.inspect(|_| self.state.lock().throttling.since = None).inspect_err(|error| self.note(error))
     }
 
     /// To be called when a blocking query fails.
@@ -82,6 +134,12 @@ impl SharedBackoff {
             return;
         }
         let state = &mut *self.state.lock();
+        if self.mode == Mode::Poll && matches!(error, Error::RateLimited) {
+            state.throttling.last = Some(Instant::now());
+            if state.throttling.since.get_or_insert_with(Instant::now).elapsed() < LONGEST_THROTTLING {
+                return;
+            }
+        }
         if !state.is_failing && state.last_failure.elapsed() > CALM {
             state.backoff.reset();
         }

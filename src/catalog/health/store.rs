@@ -1,6 +1,6 @@
 //! What is known about each followed service, as plain data.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, net::IpAddr};
 
 use compact_str::CompactString;
 
@@ -25,12 +25,25 @@ pub enum Coverage {
 pub struct Health {
     pub members: Box<[ImportedInstance]>,
     pub coverage: Coverage,
+    /// Some have a warning, and the servers' DNS leaves those out.
+    pub only_passing: bool,
+}
+
+/// What a host name resolves to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    /// The last answer, sorted. It is empty only if there has been none.
+    pub addresses: Box<[IpAddr]>,
+    /// Why the last look-up failed.
+    pub failure: Option<Diagnosis>,
 }
 
 /// The instances of each imported service, as plain data for plans. Only the `HealthCache` changes it.
 #[derive(Default)]
 pub struct HealthStore {
     pub known: HashMap<ServiceRef, Health>,
+    /// The host names among their addresses, each from the end of its first look-up.
+    pub hosts: HashMap<CompactString, Resolution>,
     pub(super) refusals: HashMap<ServiceRef, Diagnosis>,
     /// By datacenter.
     pub(super) outages: HashMap<Option<CompactString>, Diagnosis>,

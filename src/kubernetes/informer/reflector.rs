@@ -53,6 +53,8 @@ pub enum IfForbidden {
     Report,
     /// The same for any failure, but give up once the kind is no longer served.
     ReportUntilGone,
+    /// The same for any failure, and nothing waits for its first list.
+    DoWithout,
     GiveUp,
 }
 
@@ -61,6 +63,8 @@ pub enum IfForbidden {
 pub enum Reach {
     Cluster,
     Namespace(CompactString, IfForbidden),
+    /// These namespaces, or with `None` the cluster, for what is only of help.
+    Optional(Option<Vec<CompactString>>),
     /// The whole cluster, or, if that is forbidden, each of these namespaces on its own. The first ones say
     /// themselves what happens if they are forbidden too.
     ClusterOr {
@@ -96,6 +100,8 @@ impl Reflector {
         match reach {
             Reach::Cluster => return self.follow(&None, IfForbidden::Block, sink).await,
             Reach::Namespace(namespace, if_forbidden) => namespaces.push((namespace, if_forbidden)),
+            Reach::Optional(None) => return self.follow(&None, IfForbidden::DoWithout, sink).await,
+            Reach::Optional(Some(some)) => namespaces.extend(some.into_iter().map(|one| (one, IfForbidden::DoWithout))),
             Reach::ClusterOr { special, others } => {
                 self.follow(&None, IfForbidden::GiveUp, sink).await;
                 // One namespace of several may stay forbidden, without stopping the rest.
@@ -136,7 +142,9 @@ impl Reflector {
             is_lost: false,
             blocker: self.status.blocker(),
         };
-        attempts.blocker.wait_for(format_args!("Kubernetes: {what} have not been listed yet"));
+        if if_forbidden != IfForbidden::DoWithout {
+            attempts.blocker.wait_for(format_args!("Kubernetes: {what} have not been listed yet"));
+        }
         loop {
             let outcome = tokio::select! {
                 biased;
@@ -171,7 +179,9 @@ impl Reflector {
                 *self.last_retry.lock() = status.map_or(Retry::MayHelp, Retry::after);
                 (sink.deliver)(scope, Update::Lost(why.clone()));
                 let condition = Condition::new(Subject::Kubernetes, Reason::Unavailable, why);
-                if forbidden && if_forbidden == IfForbidden::Report || if_forbidden == IfForbidden::ReportUntilGone {
+                if forbidden && if_forbidden == IfForbidden::Report
+                    || matches!(if_forbidden, IfForbidden::ReportUntilGone | IfForbidden::DoWithout)
+                {
                     attempts.blocker.tolerate(condition);
                 } else if is_outage {
                     attempts.blocker.fail(condition);

@@ -5,11 +5,12 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    dns, exec, pods,
+    exec, pods,
     source::{Host, HostName, MAX_SERVERS, Source},
 };
 use crate::{
     backoff::Backoff,
+    dns,
     servers::{
         config::Config,
         pool::{Origin, Pool},

@@ -1,6 +1,5 @@
 //! Finds servers through hosts, DNS, commands and pods.
 
-mod dns;
 pub mod exec;
 mod lookup;
 mod pods;

@@ -1,7 +1,5 @@
 //! Reads a Service's annotations. A wrong value comes back with its fix.
 
-use std::mem;
-
 use compact_str::CompactString;
 
 use crate::{
@@ -164,15 +162,12 @@ impl<'a> Annotations<'a> {
     /// Split at line ends, and at commas except `\,`. Those past the limit are left out, which the second part then says.
     pub fn tags(self) -> (Vec<CompactString>, Option<Diagnosis>) {
         let list = self.get(TAGS).unwrap_or_default();
-        let (mut previous, mut end) = (' ', 0);
-        let parts = list.split(|c| mem::replace(&mut previous, c) != '\\' && c == ',' || c == '\n');
-        let fitting = parts.take_while(|tag| {
+        let mut end = 0;
+        let fitting = input::split_list(list).take_while(|tag| {
             end += tag.len() + 1;
             end <= MAX_TAGS_BYTES + 1
         });
-        let tags = fitting
-            .map(|tag| input::trim(tag).replace("\\,", ",").into())
-            .filter(|tag: &CompactString| !tag.is_empty());
+        let tags = fitting.filter_map(input::list_entry);
         let left_out = (list.len() > MAX_TAGS_BYTES).then(|| {
             Diagnosis::new(format!("the annotation {TAGS} is longer than 16 KiB, so the tags past that are left out"))
                 .with_fix("remove some")

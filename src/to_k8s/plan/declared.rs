@@ -1,5 +1,7 @@
 //! The plan for a declared import. The Service is its owner's, and only its slices are written.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
 use super::{
     loss::{Following, follow_endpoints},
     model::{Dependency, Inputs, Plan},
@@ -12,14 +14,15 @@ use crate::{
     display,
     kubernetes::{
         Liveness,
-        annotation_keys::{IMPORT, IMPORT_TAG},
+        annotation_keys::{IMPORT, IMPORT_META, IMPORT_TAG},
         marks,
     },
+    object_key::ObjectKey,
     reconcile::{Cause, Fate, Hold},
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        resources::{Content, Declaration, Family, Mistake, Owner, Request, Slice, Source},
-        translate::{Choice, Endpoint, PortUse, Translation},
+        resources::{Content, Declaration, Family, Manager, Mistake, Owner, Request, Slice, Source},
+        translate::{Choice, DeclaredPorts, PortRule, Translation, has_port},
     },
 };
 
@@ -65,6 +68,9 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
     if !may_write_slices(subject, inputs, plan) {
         return Slices::InUse;
     }
+    if !matches!(declaration.request, Err(Mistake::Unfit(_))) {
+        plan.report_all(subject, leftover_slices(inputs).map(|why| (Reason::Invalid, why)));
+    }
     let request = match &declaration.request {
         Ok(request) => request,
         Err(Mistake::Unfit(why)) => {
@@ -88,29 +94,30 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
     let Following::Instances { health, spared } = follow_endpoints(&source, subject, inputs, plan) else {
         return Slices::InUse;
     };
-    let ports = request.ports.first().map_or(PortUse::Unused, |first| PortUse::Own(Some(first.number)));
-    let choice = Choice { tag: request.tag.as_deref(), ports, ranges: &rules.ranges, spared: &spared };
-    let translation = choice.translate(&health.members);
-    let has_none = !health.members.iter().any(|one| choice.includes(one));
+    let members = || health.members.iter().filter(|member| request.filter.includes(member));
+    let in_use: Vec<_> = inputs.stored_contents().flat_map(|content| &*content.ports).collect();
+    let ports = DeclaredPorts::new(&request.ports, members(), &in_use);
+    let has_none = members().next().is_none();
     report_doubt(&source, health, has_none, subject, plan);
-    let nothing = (has_none && health.coverage == Coverage::Whole).then(|| nothing_matches(request, &source, health));
-    for why in nothing.into_iter().chain(translation.diagnoses()).chain(misfits(request, &translation)) {
-        plan.report(subject, Reason::Invalid, why);
+    if !has_none {
+        plan.report_all(subject, ports.unknown_names());
+    } else if health.coverage == Coverage::Whole {
+        plan.report(subject, Reason::Invalid, nothing_matches(request, &source, health));
     }
+    let (filter, locator) = (&request.filter, inputs.locator());
+    let choice = Choice { filter, ports: PortRule::Declared(ports), locator, ranges: &rules.ranges, spared };
+    let translation = choice.translate(health);
+    plan.report_all(subject, translation.diagnoses(&choice.locator));
+    plan.report_all(subject, wrong_family(request, &translation).map(|why| (Reason::Invalid, why)));
     let owner = Owner {
         uid: declaration.uid.clone(),
         is_headless: request.is_headless,
         importer: rules.namespace.as_str().into(),
         installation: rules.record(false),
-        source: Some(Source { service: source.clone(), tag: request.tag.clone() }.into()),
+        source: Some(Source { service: source.clone(), filter: request.filter.clone() }.into()),
     };
-    let (endpoints, is_terminating) = (translation.endpoints, declaration.terminating);
-    plan_slices(
-        Wanted { endpoints, ports: &request.ports, owner, is_terminating, health, choice },
-        subject,
-        inputs,
-        plan,
-    );
+    let is_terminating = declaration.terminating;
+    plan_slices(Wanted { translation, owner, is_terminating, health, choice: &choice }, subject, inputs, plan);
     Slices::InUse
 }
 
@@ -134,17 +141,19 @@ fn may_write_slices(subject: &Subject, inputs: Inputs, plan: &mut Plan) -> bool 
 fn follow_recorded_health(subject: &Subject, inputs: Inputs, plan: &mut Plan) {
     let Some(source) = inputs.stored_slices().find_map(|slice| slice.owner()?.source.as_ref()) else { return };
     plan.dependencies.push(Dependency::ConsulService(source.service.name.clone()));
-    let Following::Instances { health, spared } = follow_endpoints(&source.service, subject, inputs, plan) else {
-        return;
-    };
+    let Following::Instances { health, .. } = follow_endpoints(&source.service, subject, inputs, plan) else { return };
+    let (locator, mut at) = (inputs.locator(), BTreeMap::<_, Vec<_>>::new());
+    for member in &health.members {
+        locator.ips(member).for_each(|ip| at.entry(ip).or_default().push(member));
+    }
+    let only_passing = health.only_passing || source.filter.only_passing;
     for (slice, content) in inputs.stored_slices().filter_map(|slice| Some((slice, slice.content.as_ref()?))) {
-        let ports = content.port().map_or(PortUse::Unused, |port| PortUse::Own(Some(port)));
-        let choice = Choice { tag: source.tag.as_deref(), ports, ranges: &inputs.rules.ranges, spared: &spared };
-        let found = choice.translate(&health.members).endpoints;
-        let readiness = |(endpoint, was_ready): (Endpoint, bool)| {
-            (endpoint.ip, found.get(&endpoint).copied().unwrap_or(was_ready && health.coverage != Coverage::Whole))
+        let readiness = |&(ip, was_ready): &(IpAddr, bool)| {
+            let here = at.get(&ip).into_iter().flatten().filter(|member| has_port(member, &content.ports));
+            let is_ready = here.map(|member| source.filter.includes(member) && member.is_ready(only_passing)).max();
+            (ip, is_ready.unwrap_or(was_ready && health.coverage != Coverage::Whole))
         };
-        let current = Content { addresses: content.endpoints().map(readiness).collect(), ..content.clone() };
+        let current = Content { addresses: content.addresses.iter().map(readiness).collect(), ..content.clone() };
         if current != *content {
             plan.steps.push(Step::UpdateSlice(slice.clone().into(), current));
         }
@@ -152,26 +161,40 @@ fn follow_recorded_health(subject: &Subject, inputs: Inputs, plan: &mut Plan) {
 }
 
 fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> Diagnosis {
-    match request.tag.as_ref().filter(|_| !health.members.is_empty()) {
-        Some(tag) => Diagnosis::new(format!("no instance of {source} has the tag `{}`", display::excerpt(tag, 255)))
-            .with_fix(format!("check the annotation {IMPORT_TAG}")),
-        None => {
-            Diagnosis::new(format!("Consul has no service {source}")).with_fix(format!("check the annotation {IMPORT}"))
-        }
+    if health.members.is_empty() {
+        return Diagnosis::new(format!("Consul has no service {source}"))
+            .with_fix(format!("check the annotation {IMPORT}"));
     }
+    let keys = [(IMPORT_TAG, request.filter.tags.len()), (IMPORT_META, request.filter.meta.len())];
+    let keys: Vec<_> = keys.into_iter().filter(|(_, entries)| *entries > 0).map(|(key, _)| key).collect();
+    Diagnosis::new(format!("no instance of {source} has {}", request.filter))
+        .with_fix(format!("check the annotation {}", keys.join(" and ")))
 }
 
-/// What in the Service's spec can't lead to these endpoints.
-fn misfits(request: &Request, translation: &Translation) -> impl Iterator<Item = Diagnosis> {
-    let ports = request.unresolved.iter().map(|port| {
-        Diagnosis::new(format!("the port {port} leads nowhere, since its targetPort is a name"))
-            .with_fix("give a number")
-    });
+/// Callers of a cluster IP reach only the endpoints of its family.
+fn wrong_family(request: &Request, translation: &Translation) -> Option<Diagnosis> {
     let mut families = translation.endpoints.keys().map(|endpoint| Family::of(endpoint.ip));
-    let first = families.clone().next().filter(|_| !request.families.is_empty());
-    let unreached = first.filter(|_| !families.any(|family| request.families.contains(&family))).map(|family| {
-        Diagnosis::new(format!("all instances are on {family}, and it has no cluster IP of that family"))
-            .with_fix("set its ipFamilies, or make it headless")
-    });
-    ports.chain(unreached)
+    let family = families.clone().next()?;
+    if request.families.is_empty() || families.any(|family| request.families.contains(&family)) {
+        return None;
+    }
+    let cause = format!("all instances are on {family}, in which the Service has no address");
+    Some(Diagnosis::new(cause).with_fix("set its ipFamilies"))
+}
+
+/// Kubernetes' own slices, which get a share of the calls although nothing keeps them current.
+fn leftover_slices(inputs: Inputs) -> impl Iterator<Item = Diagnosis> {
+    let ObjectKey { namespace, name: service } = inputs.service;
+    inputs.other_slices.of_service(inputs.service).filter(|(_, slice)| slice.has_ready).filter_map(
+        move |(key, slice)| {
+            let name = &key.name;
+            let (origin, object) = match slice.manager? {
+                Manager::Selector => ("its selector has left behind", format!("endpointslice {name}")),
+                Manager::Mirror => ("is a copy of its old Endpoints", format!("endpoints {service}")),
+            };
+            let cause =
+                format!("calls also go to the EndpointSlice {name}, which {origin} and which follows no health");
+            Some(Diagnosis::new(cause).with_fix(format!("run `kubectl -n {namespace} delete {object}`")))
+        },
+    )
 }

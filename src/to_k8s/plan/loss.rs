@@ -9,7 +9,7 @@ use crate::{
     object_key::ObjectKey,
     reconcile::{Cause, Exported, Fate, Hold},
     status::Subject,
-    to_k8s::{resources::Slice, translate::parse_ip},
+    to_k8s::resources::Slice,
 };
 
 const OUT_OF_RANGE: &str = "-import-allow-cidr or -import-deny-cidr leaves out all its addresses";
@@ -59,8 +59,8 @@ fn fate(source: &ServiceRef, health: Option<&Health>, stored: &BTreeSet<IpAddr>,
         return if has_instances == Some(true) { Fate::Stays } else { Fate::Absent };
     }
     if has_instances != Some(false) && stored.iter().all(|ip| rules.ranges.check(*ip).is_err()) {
-        let is_in_range =
-            |one: &ImportedInstance| parse_ip(&one.address).is_some_and(|ip| rules.ranges.check(ip).is_ok());
+        let locator = inputs.locator();
+        let is_in_range = |one: &ImportedInstance| locator.ips(one).any(|ip| rules.ranges.check(ip).is_ok());
         return match health {
             Some(health) if health.members.iter().any(is_in_range) => Fate::Stays,
             Some(_) => Fate::Goes(Cause::Excluded(OUT_OF_RANGE.into())),

@@ -18,8 +18,8 @@ use crate::{
     to_k8s::{
         config::Rules,
         deletion::{DeletionCheck, DeletionChecks},
-        resources::{Content, Installations, ServiceOwner, Shape, Slice},
-        translate::Endpoint,
+        resources::{Content, Installations, OtherSlice, ServiceOwner, Shape, Slice},
+        translate::{Endpoint, Locator},
     },
 };
 
@@ -28,6 +28,7 @@ pub struct Inputs<'a> {
     pub service: &'a ObjectKey,
     pub services: &'a Store<ServiceOwner>,
     pub slices: &'a Store<Slice>,
+    pub other_slices: &'a Store<OtherSlice>,
     pub installations: &'a Installations,
     pub list: &'a Listed,
     pub health: &'a HealthStore,
@@ -120,6 +121,15 @@ impl<'a> Inputs<'a> {
         self.slices.of_service(self.service).map(|(_, slice)| slice)
     }
 
+    pub fn stored_contents(&self) -> impl Iterator<Item = &'a Content> + use<'a> {
+        self.stored_slices().filter_map(|slice| slice.content.as_ref())
+    }
+
+    pub fn locator(&self) -> Locator<'a> {
+        let recorded = self.stored_contents().flat_map(|content| &content.hosts).collect();
+        Locator { resolved: &self.health.hosts, recorded }
+    }
+
     /// Only the servers' own datacenter has our exports.
     pub fn exported(&self, name: &str, datacenter: Option<&str>) -> Exported {
         match (self.exports, datacenter) {
@@ -183,6 +193,10 @@ impl Plan {
 
     pub(super) fn report(&mut self, subject: &Subject, reason: Reason, diagnosis: Diagnosis) {
         self.conditions.push(Condition::new(subject.clone(), reason, diagnosis));
+    }
+
+    pub(super) fn report_all(&mut self, subject: &Subject, all: impl IntoIterator<Item = (Reason, Diagnosis)>) {
+        all.into_iter().for_each(|(reason, why)| self.report(subject, reason, why));
     }
 
     /// Notes that the import may go, unless it is known to.

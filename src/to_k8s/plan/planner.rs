@@ -91,8 +91,10 @@ impl<'a> Planner<'a> {
                 import.map_or(service.name.strip_prefix(&rules.prefix), |import| name_of(&service.name, import, rules));
             self.deletion_checks.observe(&service.name, name.and_then(|name| list.names.get(name)), import.is_some());
         }
-        let (Stores { services, slices, installations, .. }, Self { exports, deletion_checks, refusals, renamed, .. }) =
-            (&*stores, &*self);
+        let (
+            Stores { services, slices, other_slices, installations, .. },
+            Self { exports, deletion_checks, refusals, renamed, .. },
+        ) = (&*stores, &*self);
         let mut stored: BTreeSet<_> = match hold {
             Hold::On => slices.of_service(service).map(|(key, _)| key.name.clone()).collect(),
             Hold::Off => BTreeSet::new(),
@@ -103,6 +105,7 @@ impl<'a> Planner<'a> {
             service,
             services,
             slices,
+            other_slices,
             installations,
             list,
             health,

@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
-use compact_str::format_compact;
+use compact_str::{CompactString, format_compact};
 
 use super::{
     model::{Inputs, Plan, RefusedAddresses},
@@ -19,30 +20,30 @@ use crate::{
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Content, Family, Owner, Port, Slice},
-        translate::{Choice, Endpoint},
+        translate::{Choice, Endpoint, Target, Translation},
     },
 };
 
 /// As in Kubernetes' own controller. A write costs the API server by the size of the slice.
 const ENDPOINTS_PER_SLICE: usize = 100;
+/// Keeps a slice's annotations far below their limit, where very many host names have one address.
+const HOSTS_PER_SLICE: usize = 400;
 
 pub struct Wanted<'a> {
-    pub endpoints: BTreeMap<Endpoint, bool>,
-    /// The first takes each endpoint's number. An endpoint without a number gets none of them.
-    pub ports: &'a [Port],
+    pub translation: Translation<'a>,
     pub owner: Owner,
     /// A finalizer keeps the Service. Its slices go on following Consul, but it gets no new one.
     pub is_terminating: bool,
     /// What the endpoints were made from, and how.
     pub health: &'a Health,
-    pub choice: Choice<'a>,
+    pub choice: &'a Choice<'a>,
 }
 
 /// A slice as it is going to be.
 struct Draft<'a> {
     stored: Option<&'a Slice>,
     family: Option<Family>,
-    port: Option<u16>,
+    ports: Arc<[Port]>,
     addresses: Vec<(IpAddr, bool)>,
 }
 
@@ -72,39 +73,46 @@ pub fn report_doubt(source: &ServiceRef, health: &Health, has_none: bool, subjec
 
 /// Adds updates, then creations, then removals.
 pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut Plan) {
-    let Wanted { endpoints: mut unplaced, ports, owner, is_terminating, health, choice } = wanted;
+    let Wanted { translation, owner, is_terminating, health, choice } = wanted;
+    let mut unplaced = translation.endpoints;
     let refused = leave_out_refused(&mut unplaced, subject, inputs, plan);
     let is_in_doubt = health.coverage.is_partial()
-        || health.coverage == Coverage::Restored && !health.members.iter().any(|member| choice.includes(member));
+        || health.coverage == Coverage::Restored && !health.members.iter().any(|member| choice.filter.includes(member));
     // In doubt, an endpoint goes only if the reply shows its instance, and shows that it no longer counts.
     let mut settled = BTreeSet::new();
     if is_in_doubt {
-        settled.extend(health.members.iter().filter_map(|one| choice.locate(one)));
+        settled.extend(health.members.iter().flat_map(|one| choice.locate(one)));
     }
     let mut stays = |endpoint: Endpoint| {
-        let is_allowed =
-            choice.ranges_for(Some(endpoint.ip)).check(endpoint.ip).is_ok() && !refused.contains(&endpoint.ip);
+        let is_allowed = choice.ranges_for(endpoint.ip).check(endpoint.ip).is_ok() && !refused.contains(&endpoint.ip);
         is_allowed && is_in_doubt && settled.insert(endpoint)
     };
 
     let mut drafts = Vec::new();
     for slice in inputs.stored_slices() {
-        let kept = |(endpoint, was_ready): (Endpoint, bool)| {
-            Some((endpoint.ip, unplaced.remove(&endpoint).or_else(|| stays(endpoint).then_some(was_ready))?))
+        let ports = next_ports(slice, &unplaced);
+        let kept = |(endpoint, was_ready): (Endpoint, bool)| match unplaced.get(&endpoint) {
+            Some(target) if target.ports == ports => Some((endpoint.ip, unplaced.remove(&endpoint)?.is_ready)),
+            Some(_) => None,
+            None => stays(endpoint).then_some((endpoint.ip, was_ready)),
         };
-        let content = slice.content.as_ref();
-        let (family, port) = (content.map(|content| content.family), content.and_then(Content::port));
-        drafts.push(Draft {
-            stored: Some(slice),
-            family,
-            port,
-            addresses: slice.endpoints().filter_map(kept).collect(),
-        });
+        let addresses = slice.endpoints().filter_map(kept).collect();
+        let family = slice.content.as_ref().map(|content| content.family);
+        drafts.push(Draft { stored: Some(slice), family, ports, addresses });
     }
-    for (endpoint, is_ready) in unplaced {
-        let place = room_for(endpoint, &mut drafts);
-        drafts[place].port = endpoint.port;
+    for (endpoint, Target { is_ready, ports }) in unplaced {
+        let place = room_for(endpoint.ip, &ports, &mut drafts);
+        drafts[place].ports = ports;
         drafts[place].addresses.push((endpoint.ip, is_ready));
+    }
+
+    let mut hosts = BTreeSet::<(CompactString, IpAddr)>::new();
+    for (name, host) in &translation.hosts {
+        hosts.extend(host.ips.iter().map(|ip| (name.clone(), *ip)));
+    }
+    if is_in_doubt {
+        let recorded = choice.locator.recorded.iter().copied();
+        hosts.extend(recorded.filter(|(name, _)| !translation.hosts.contains_key(name)).cloned());
     }
 
     // ingress-nginx reads only slices whose name starts with the Service's.
@@ -114,14 +122,15 @@ pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut
         !inputs.slices.objects().contains_key(&key) && !inputs.refusals.taken_slices.contains(&key)
     });
     let mut emptied = Vec::new();
-    for Draft { stored, family, port, mut addresses } in drafts {
+    for Draft { stored, family, ports, mut addresses } in drafts {
         let Some(family) = family.filter(|_| !addresses.is_empty()) else {
             emptied.extend(stored);
             continue;
         };
         addresses.sort_unstable();
-        let content =
-            Content { owner: owner.clone(), family, ports: ports_at(port, ports), addresses: addresses.into() };
+        let is_here = |(_, ip): &&(_, IpAddr)| addresses.binary_search_by_key(ip, |(ip, _)| *ip).is_ok();
+        let hosts = hosts.iter().filter(is_here).take(HOSTS_PER_SLICE).cloned().collect();
+        let content = Content { owner: owner.clone(), family, ports, addresses: addresses.into(), hosts };
         match stored {
             Some(slice) if slice.content.as_ref() == Some(&content) => {}
             Some(slice) => plan.steps.push(Step::UpdateSlice(slice.clone().into(), content)),
@@ -134,7 +143,7 @@ pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut
 
 /// One address that Kubernetes refuses would freeze its whole slice. Returns those that are left out.
 fn leave_out_refused(
-    endpoints: &mut BTreeMap<Endpoint, bool>,
+    endpoints: &mut BTreeMap<Endpoint, Target>,
     subject: &Subject,
     inputs: Inputs,
     plan: &mut Plan,
@@ -144,9 +153,9 @@ fn leave_out_refused(
     };
     let mut left_out = addresses.clone();
     // What a slice has from before the policy stays, if the Service would have no ready endpoint without it.
-    if !endpoints.iter().any(|(endpoint, is_ready)| *is_ready && !addresses.contains(&endpoint.ip)) {
+    if !endpoints.iter().any(|(endpoint, target)| target.is_ready && !addresses.contains(&endpoint.ip)) {
         for (endpoint, _) in inputs.stored_slices().flat_map(Slice::endpoints) {
-            if endpoints.get(&endpoint) == Some(&true) {
+            if endpoints.get(&endpoint).is_some_and(|target| target.is_ready) {
                 left_out.remove(&endpoint.ip);
             }
         }
@@ -162,24 +171,26 @@ fn leave_out_refused(
 }
 
 /// A slice that has just been emptied may change its port. So a change of primary is one write, and never shows both.
-fn room_for(endpoint: Endpoint, drafts: &mut Vec<Draft>) -> usize {
-    let family = Some(Family::of(endpoint.ip));
-    let fits = |draft: &Draft| {
-        draft.family == family && draft.port == endpoint.port && draft.addresses.len() < ENDPOINTS_PER_SLICE
-    };
+fn room_for(ip: IpAddr, ports: &[Port], drafts: &mut Vec<Draft>) -> usize {
+    let family = Some(Family::of(ip));
+    let fits =
+        |draft: &Draft| draft.family == family && *draft.ports == *ports && draft.addresses.len() < ENDPOINTS_PER_SLICE;
     let is_free = |draft: &Draft| draft.family == family && draft.addresses.is_empty();
     // A deleted slice lasts only as long as its finalizer.
     let lasts = |draft: &Draft| draft.stored.is_none_or(|slice| !slice.terminating);
     let find = |has_room: &dyn Fn(&Draft) -> bool| drafts.iter().position(|draft| lasts(draft) && has_room(draft));
     find(&fits).or_else(|| find(&is_free)).unwrap_or_else(|| {
-        drafts.push(Draft { stored: None, family, port: endpoint.port, addresses: Vec::new() });
+        drafts.push(Draft { stored: None, family, ports: ports.into(), addresses: Vec::new() });
         drafts.len() - 1
     })
 }
 
-fn ports_at(first: Option<u16>, ports: &[Port]) -> Box<[Port]> {
-    let Some((number, (first, further))) = first.filter(|number| *number > 0).zip(ports.split_first()) else {
-        return Box::default();
-    };
-    [Port { number, ..first.clone() }].into_iter().chain(further.iter().cloned()).collect()
+/// A slice keeps its ports while any of its endpoints has them. Otherwise it follows them, so that none has to move.
+fn next_ports(slice: &Slice, wanted: &BTreeMap<Endpoint, Target>) -> Arc<[Port]> {
+    let stored = slice.content.as_ref().map(|content| content.ports.clone()).unwrap_or_default();
+    let mut wanted = slice.endpoints().filter_map(|(endpoint, _)| wanted.get(&endpoint)).map(|target| &target.ports);
+    match wanted.next() {
+        Some(first) if *first != stored && wanted.all(|ports| *ports != stored) => first.clone(),
+        _ => stored,
+    }
 }

@@ -8,7 +8,7 @@ use crate::{
     display,
     object_key::ObjectKey,
     status::{Action, Change, Field, Side},
-    to_k8s::resources::{Content, Import, Shape, Slice},
+    to_k8s::resources::{Content, Import, PORT_NAME, Shape, Slice},
 };
 
 /// For one Service, or for one of its slices.
@@ -72,7 +72,7 @@ impl Step {
 }
 
 fn describe_service(shape: &Shape) -> String {
-    match (&shape.external_name, shape.port) {
+    match (&shape.external_name, shape.ports.get(PORT_NAME)) {
         (Some(target), _) => format!("-> {target}"),
         (None, Some(port)) => format!("headless, port {port}"),
         (None, None) => "headless".into(),
@@ -90,11 +90,15 @@ type Values = BTreeMap<String, String>;
 fn of_service(shape: &Shape) -> Values {
     let values = [
         ("externalName", shape.external_name.clone()),
-        ("port", shape.port.map(|port| port.to_string())),
+        ("tags", (!shape.tags.is_empty()).then(|| Vec::from_iter(shape.tags.clone()).join(", "))),
         ("installation", shape.installation.as_ref().map(ToString::to_string)),
         ("source", shape.source.as_ref().map(ToString::to_string)),
     ];
-    values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+    let port = |(name, number): (&CompactString, &u16)| {
+        (if name == PORT_NAME { "port".into() } else { format!("port {name}") }, number.to_string())
+    };
+    let values = values.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+    values.chain(shape.ports.iter().map(port)).collect()
 }
 
 fn of_slice(content: Option<&Content>) -> Values {

@@ -9,10 +9,16 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 
-use super::slice::{Family, Port};
+use super::{
+    filter::{Filter, parse_meta, parse_tags},
+    slice::{Family, Port},
+};
 use crate::{
     display, input,
-    kubernetes::annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_TAG, is_same, unknown_key},
+    kubernetes::{
+        TargetPort,
+        annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_META, IMPORT_PASSING, IMPORT_TAG, is_same, unknown_key},
+    },
     status::Diagnosis,
 };
 
@@ -37,15 +43,19 @@ pub enum Mistake {
 pub struct Request {
     /// In lower case, like the datacenter.
     pub name: CompactString,
-    pub tag: Option<CompactString>,
+    pub filter: Filter,
     pub datacenter: Option<CompactString>,
     pub is_headless: bool,
     /// Those in which it has a cluster IP.
     pub families: Vec<Family>,
-    /// With their target ports. That of the first is only for an instance that has no port.
-    pub ports: Vec<Port>,
-    /// Further ports whose target is a name, which only a pod could resolve.
-    pub unresolved: Vec<CompactString>,
+    pub ports: Vec<DeclaredPort>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeclaredPort {
+    /// With the Service's own number.
+    pub port: Port,
+    pub target: TargetPort,
 }
 
 impl Declaration {
@@ -66,6 +76,36 @@ fn get<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> Option<&'a s
     annotations.iter().find(|(typed, _)| is_same(typed, key)).map(|(_, value)| input::trim(value))
 }
 
+/// `None` without the annotation.
+fn parsed<T>(
+    annotations: &BTreeMap<String, String>,
+    key: &str,
+    fix: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, Mistake> {
+    let Some(value) = get(annotations, key) else { return Ok(None) };
+    parse(value).map(Some).ok_or_else(|| {
+        let cause = Diagnosis::new(format!("the annotation {key} is `{}`", display::excerpt(value, 60)));
+        Mistake::Unclear(cause.with_fix(format!("{fix}, or remove it")))
+    })
+}
+
+/// In lower case.
+fn word(value: &str, is_allowed: fn(char) -> bool) -> Option<CompactString> {
+    let is_valid = (1..=MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_allowed);
+    is_valid.then(|| CompactString::from(value).to_lowercase())
+}
+
+fn filter(annotations: &BTreeMap<String, String>) -> Result<Filter, Mistake> {
+    let tags = parsed(annotations, IMPORT_TAG, "give one tag, or up to 16 with commas, in 1 KiB", parse_tags)?;
+    let meta = parsed(annotations, IMPORT_META, "give one KEY=VALUE, or up to 16 with commas, in 1 KiB", parse_meta)?;
+    Ok(Filter {
+        tags: tags.unwrap_or_default(),
+        meta: meta.unwrap_or_default(),
+        only_passing: parsed(annotations, IMPORT_PASSING, "write true or false", input::boolean)?.unwrap_or_default(),
+    })
+}
+
 fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result<Request, Mistake> {
     let unfit = |cause: &str, fix: &str| {
         let cause = Diagnosis::new(format!("it has the annotation {IMPORT}, but {cause}"));
@@ -79,43 +119,33 @@ fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result
     }
     // Without a filter that was meant, calls would reach instances that they must not.
     annotations.keys().find_map(|key| unknown_key(key)).map_or(Ok(()), |why| Err(Mistake::Unclear(why)))?;
-    let value = |key: &str, noun: &str, is_allowed: fn(char) -> bool| {
-        let Some(value) = get(annotations, key) else { return Ok(None) };
-        if (1..=MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_allowed) {
-            return Ok(Some(CompactString::from(value)));
-        }
-        let cause = Diagnosis::new(format!("the annotation {key} is `{}`", display::excerpt(value, 60)));
-        Err(Mistake::Unclear(cause.with_fix(format!("give one {noun} of 1 to 255 characters, or remove it"))))
-    };
     let is_headless = spec.cluster_ip.as_deref() == Some("None");
     let families = spec.ip_families.iter().flatten().filter(|_| !is_headless).filter_map(|family| family.parse().ok());
-    let (mut ports, mut unresolved) = (Vec::new(), Vec::new());
-    for port in spec.ports.iter().flatten() {
-        match (&port.target_port, ports.is_empty()) {
-            (Some(IntOrString::Int(target)), _) => ports.push(target_port(port, *target)),
-            (None, _) | (Some(IntOrString::String(_)), true) => ports.push(target_port(port, port.port)),
-            (Some(IntOrString::String(_)), false) => unresolved.extend(port.name.as_deref().map(Into::into)),
-        }
-    }
-    let is_in_datacenter_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    let name = |value: &str| word(value, |c| !c.is_control());
+    let datacenter = |value: &str| word(value, |c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
     Ok(Request {
-        name: value(IMPORT, "name", |c| !c.is_control())?.unwrap_or_default().to_lowercase(),
-        tag: value(IMPORT_TAG, "tag", |c| !c.is_control())?,
-        datacenter: value(IMPORT_DATACENTER, "datacenter's name", is_in_datacenter_name)?
-            .map(|name| name.to_lowercase()),
+        name: parsed(annotations, IMPORT, "give one name of 1 to 255 characters", name)?.unwrap_or_default(),
+        filter: filter(annotations)?,
+        datacenter: parsed(annotations, IMPORT_DATACENTER, "give one datacenter's name", datacenter)?,
         is_headless,
         families: families.collect(),
-        ports,
-        unresolved,
+        ports: spec.ports.iter().flatten().map(declared_port).collect(),
     })
 }
 
-fn target_port(port: &ServicePort, number: i32) -> Port {
-    Port {
-        name: port.name.as_deref().unwrap_or_default().into(),
-        // The API server keeps a Service's ports in range.
-        number: number.try_into().unwrap_or(u16::MAX),
-        protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
-        app_protocol: port.app_protocol.as_deref().map(Into::into),
+fn declared_port(port: &ServicePort) -> DeclaredPort {
+    DeclaredPort {
+        port: Port {
+            name: port.name.as_deref().unwrap_or_default().into(),
+            // The API server keeps a Service's ports in range.
+            number: port.port.try_into().unwrap_or(u16::MAX),
+            protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
+            app_protocol: port.app_protocol.as_deref().map(Into::into),
+        },
+        target: match &port.target_port {
+            Some(IntOrString::String(name)) => TargetPort::Named(name.into()),
+            Some(IntOrString::Int(number)) => TargetPort::Number(*number),
+            None => TargetPort::Number(port.port),
+        },
     }
 }

@@ -12,7 +12,8 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{
     declaration::Declaration,
-    former_namespaces,
+    former_namespaces, other_slice,
+    other_slice::OtherSlice,
     ownership::ServiceOwner,
     slice::{SELECTOR, Slice},
 };
@@ -37,11 +38,14 @@ pub type Installations = BTreeMap<CompactString, Option<Liveness>>;
 pub struct Stores {
     pub services: Store<ServiceOwner>,
     pub slices: Store<Slice>,
+    /// Watched from the first declaration on, in the namespaces that may have one.
+    pub other_slices: Store<OtherSlice>,
     pub installations: Installations,
     /// Where imports may no longer be declared, and our slices are to go.
     former_namespaces: BTreeSet<CompactString>,
     /// Slices cost nothing, and need no right, until a flag or an import from earlier calls for them.
     watches_slices: bool,
+    has_seen_declaration: bool,
 }
 
 /// The informer of imports. Each change is announced under the key of its Service.
@@ -63,6 +67,7 @@ pub struct Counts {
 pub enum Kind {
     Service,
     Slice,
+    OtherSlice,
 }
 
 impl Stores {
@@ -110,6 +115,16 @@ impl Stores {
     pub fn concerned(&self) -> BTreeSet<ObjectKey> {
         let services = self.services.objects().iter().filter(|(_, owner)| **owner != ServiceOwner::Foreign);
         services.map(|(key, _)| key).chain(self.slices.services()).cloned().collect()
+    }
+
+    /// `None` also where it is not allowed.
+    fn declaration(&self, service: &ObjectKey, rules: &Rules) -> Option<&Declaration> {
+        match self.services.objects().get(service)? {
+            ServiceOwner::Declared(declaration) if rules.into_namespaces.admits(&service.namespace) => {
+                Some(declaration)
+            }
+            _ => None,
+        }
     }
 
     /// Those in the namespaces where they are allowed.
@@ -172,7 +187,35 @@ impl ImportInformer {
             stores.former_namespaces = former;
             Vec::new()
         });
-        tokio::join!(Box::pin(self.follow_services()), Box::pin(self.follow_slices()));
+        tokio::join!(
+            Box::pin(self.follow_services()),
+            Box::pin(self.follow_slices()),
+            Box::pin(self.follow_other_slices())
+        );
+    }
+
+    async fn follow_other_slices(&self) {
+        if !self.rules.allows_declarations() {
+            return;
+        }
+        self.stores.until(|stores| stores.has_seen_declaration).await;
+        let deliver = |scope: &_, update| {
+            self.stores.update(|stores| {
+                let mut changed = stores.other_slices.apply(scope, update);
+                if changed.contains(&Changed::All) {
+                    changed = stores.services.objects().keys().cloned().map(Changed::Key).collect();
+                }
+                let declared = changed.iter().filter_map(|changed| match changed {
+                    Changed::Key(service) if stores.declaration(service, &self.rules).is_some() => Some(service),
+                    Changed::Key(_) | Changed::All => None,
+                });
+                declared.map(|service| Changed::Key((Kind::OtherSlice, service.clone()))).collect()
+            });
+        };
+        let mut reflector = self.stores.reflector.clone();
+        reflector.labels = Some(other_slice::SELECTOR);
+        let sink = Sink { admits: &|_| true, convert: &OtherSlice::new, deliver: &deliver };
+        reflector.follow_in(Reach::Optional(self.rules.into_namespaces.listed()), &sink).await;
     }
 
     /// Returns whether there are any. One whose Lease can't be asked for just now stays as it was.
@@ -229,6 +272,11 @@ impl ImportInformer {
             self.stores.update(|stores| {
                 self.meet(&update, stores, ServiceOwner::other_installation);
                 let changed = stores.services.apply(scope, update);
+                let is_declared = |changed: &Changed<ObjectKey>| match changed {
+                    Changed::Key(service) => stores.declaration(service, &self.rules).is_some(),
+                    Changed::All => stores.declarations(&self.rules).next().is_some(),
+                };
+                stores.has_seen_declaration = stores.has_seen_declaration || changed.iter().any(is_declared);
                 if !stores.watches_slices && changed.contains(&Changed::All) {
                     stores.watches_slices = stores.has_had_endpoints();
                 }
@@ -273,10 +321,18 @@ impl ImportInformer {
         let client = &self.stores.reflector.client;
         // If the API server is away, the lists say so.
         let former = former_namespaces::find(client, &self.rules).await.unwrap_or_default();
+        let lacks_other_slices = |stores: &Stores| {
+            stores.has_seen_declaration && stores.other_slices.states().any(|state| *state == SyncState::Listing)
+        };
+        let listed = async {
+            self.stores.until_listed(Stores::states).await?;
+            self.stores.until(|stores| !lacks_other_slices(stores)).await;
+            Ok(())
+        };
         tokio::select! {
             biased;
             () = self.follow_objects(former) => {}
-            outcome = self.stores.until_listed(Stores::states) => outcome?,
+            outcome = listed => outcome?,
         }
         self.look_at_installations(&mut OtherLeases::for_command(client.clone())).await;
         Ok(())

@@ -1,12 +1,16 @@
 //! The Services and slices that imports read and write, and their watches.
 
 mod declaration;
+mod filter;
 mod former_namespaces;
 mod informers;
+mod other_slice;
 mod ownership;
 mod slice;
 
-pub use declaration::{Declaration, Mistake, Request};
+pub use declaration::{Declaration, DeclaredPort, Mistake, Request};
+pub use filter::Filter;
 pub use informers::{ImportInformer, Installations, Kind, Stores};
+pub use other_slice::{Manager, OtherSlice};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
 pub use slice::{Content, Family, Owner, Port, Slice, Source};

@@ -1,6 +1,6 @@
 //! Which Services are ours, and the marks that make them so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use compact_str::CompactString;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
@@ -17,16 +17,19 @@ use crate::{
 };
 
 pub const PORT_NAME: &str = "default";
+const TAG_PREFIX: &str = "tag.catalog-sync/";
 const LABEL: (&str, &str) = ("consul", "true");
 /// With `-import-endpoints`, and afterwards until the last slice is gone.
 const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "catalog-sync");
 
 /// All that we write of a Service.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     /// `None` makes it headless.
     pub external_name: Option<String>,
-    pub port: Option<u16>,
+    pub ports: BTreeMap<CompactString, u16>,
+    /// Those of its instances' tags that it has as labels.
+    pub tags: BTreeSet<CompactString>,
     /// Recorded with `-import-endpoints`, where neither the name nor a target tells it.
     pub source: Option<ServiceRef>,
     pub installation: Option<CompactString>,
@@ -88,7 +91,7 @@ impl ServiceOwner {
 impl Shape {
     /// An import without `-import-endpoints`.
     pub fn alias(target: String) -> Self {
-        Self { external_name: Some(target), port: None, source: None, installation: None }
+        Self { external_name: Some(target), ..Self::default() }
     }
 
     fn read(meta: &ObjectMeta, spec: ServiceSpec) -> Option<Self> {
@@ -107,9 +110,12 @@ impl Shape {
         // Without its annotation it is repaired as the import of its own name, which `plan` knows by the empty one.
         let source =
             ServiceRef { name: annotation(SOURCE_NAME).unwrap_or_default(), datacenter: annotation(SOURCE_DATACENTER) };
-        let port = spec.ports.into_iter().flatten().find(|port| port.name.as_deref() == Some(PORT_NAME));
-        let port = port.and_then(|port| port.port.try_into().ok());
-        (is_alias || is_headless).then_some(Self { external_name, port, source: Some(source), installation })
+        let ports = spec.ports.into_iter().flatten();
+        let ports = ports.filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port.try_into().ok()?)));
+        let tags = labels.into_iter().flatten().filter(|(_, value)| *value == "true");
+        let tags = tags.filter_map(|(key, _)| key.strip_prefix(TAG_PREFIX)).map(Into::into).collect();
+        let shape = Self { external_name, ports: ports.collect(), tags, source: Some(source), installation };
+        (is_alias || is_headless).then_some(shape)
     }
 
     /// A merge patch from `earlier` to this, so that what others added stays. Without its nulls, it is a manifest.
@@ -126,9 +132,16 @@ impl Shape {
             meta["annotations"][SOURCE_NAME] = json!(source.map(|source| &source.name));
             meta["annotations"][SOURCE_DATACENTER] = json!(source.and_then(|source| source.datacenter.as_ref()));
         }
+        for tag in earlier.iter().flat_map(|earlier| &earlier.tags).chain(&self.tags) {
+            fields["metadata"]["labels"][format!("{TAG_PREFIX}{tag}")] =
+                json!(self.tags.contains(tag).then_some("true"));
+        }
         let (spec, is_alias) = (&mut fields["spec"], self.external_name.is_some());
-        if earlier.and_then(|earlier| earlier.port) != self.port {
-            spec["ports"] = json!(self.port.map(|port| [json!({"name": PORT_NAME, "port": port, "targetPort": port})]));
+        if earlier.map_or(!self.ports.is_empty(), |earlier| earlier.ports != self.ports) {
+            let mut ports: Vec<_> = self.ports.iter().collect();
+            ports.sort_by_key(|(name, _)| *name != PORT_NAME);
+            let port = |(name, number)| json!({"name": name, "port": number, "targetPort": number});
+            spec["ports"] = json!((!ports.is_empty()).then(|| ports.into_iter().map(port).collect::<Value>()));
         }
         if earlier.map(|earlier| earlier.external_name.is_some()) != Some(is_alias) {
             spec["type"] = json!(if is_alias { "ExternalName" } else { "ClusterIP" });

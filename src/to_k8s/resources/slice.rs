@@ -1,11 +1,12 @@
 //! An `EndpointSlice` of ours: what is kept of it, and how it is written.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use compact_str::CompactString;
 use k8s_openapi::api::discovery::v1 as discovery;
 use serde_json::{Value, json};
 
+use super::filter::{Filter, parse_meta, parse_tags};
 use crate::{
     consul::ServiceRef,
     kubernetes::{
@@ -21,6 +22,9 @@ pub const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=catalog-sync"
 /// The write namespace of the installation that wrote the slice.
 pub const IMPORTER: &str = "catalog-sync/write-namespace";
 const SOURCE_TAG: &str = "catalog-sync/consul-tag";
+const SOURCE_META: &str = "catalog-sync/consul-meta";
+const SOURCE_PASSING: &str = "catalog-sync/consul-passing";
+const HOSTS: &str = "catalog-sync/hosts";
 /// kube-proxy doesn't watch slices with this label.
 const HEADLESS: &str = "service.kubernetes.io/headless";
 
@@ -63,7 +67,7 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub service: ServiceRef,
-    pub tag: Option<CompactString>,
+    pub filter: Filter,
 }
 
 /// All that we write, and so all that is compared.
@@ -71,10 +75,12 @@ pub struct Source {
 pub struct Content {
     pub owner: Owner,
     pub family: Family,
-    /// The first is the instances' own.
-    pub ports: Box<[Port]>,
+    /// The first tells an endpoint from another at its address.
+    pub ports: Arc<[Port]>,
     /// Sorted, each with whether it is ready.
     pub addresses: Box<[(IpAddr, bool)]>,
+    /// The host names that its addresses came from, sorted. So their last answer outlasts a restart.
+    pub hosts: Box<[(CompactString, IpAddr)]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,7 +111,11 @@ impl Slice {
         let annotation = |key| meta.annotations.as_ref()?.get(key).map(CompactString::from);
         let source = |name| Source {
             service: ServiceRef { name, datacenter: annotation(SOURCE_DATACENTER) },
-            tag: annotation(SOURCE_TAG),
+            filter: Filter {
+                tags: annotation(SOURCE_TAG).and_then(|list| parse_tags(&list)).unwrap_or_default(),
+                meta: annotation(SOURCE_META).and_then(|list| parse_meta(&list)).unwrap_or_default(),
+                only_passing: annotation(SOURCE_PASSING).is_some(),
+            },
         };
         let owner = Owner {
             uid: service.map(|service| CompactString::from(&service.uid)).unwrap_or_default(),
@@ -126,7 +136,9 @@ impl Slice {
         };
         let mut addresses: Box<[_]> = slice.endpoints.into_iter().flat_map(addresses).collect();
         addresses.sort_unstable();
-        let content = |family| Content { owner, family, ports: ports.map(port).collect(), addresses };
+        let host = |pair: &str| pair.split_once('=').and_then(|(host, ip)| Some((host.into(), ip.parse().ok()?)));
+        let hosts = annotation(HOSTS).unwrap_or_default().split(' ').filter_map(host).collect();
+        let content = |family| Content { owner, family, ports: ports.map(port).collect(), addresses, hosts };
         Self {
             service: label(SERVICE_NAME).filter(|_| label(MANAGED_SLICE.0).as_deref() == Some(MANAGED_SLICE.1)),
             content: slice.address_type.parse().ok().map(content),
@@ -171,6 +183,8 @@ impl Content {
         let port = |Port { name, number, protocol, app_protocol }: &Port| json!({"name": name, "port": number, "protocol": protocol, "appProtocol": app_protocol});
         let endpoint = |(ip, is_ready): &(IpAddr, bool)| json!({"addresses": [ip], "conditions": {"ready": is_ready, "serving": is_ready}});
         let Owner { uid, is_headless, importer, installation, source } = &self.owner;
+        let filter = source.as_ref().map_or(Filter::NONE, |source| &source.filter);
+        let hosts: Vec<_> = self.hosts.iter().map(|(host, ip)| format!("{host}={ip}")).collect();
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
@@ -185,7 +199,10 @@ impl Content {
                     INSTALLATION: installation,
                     SOURCE_NAME: source.as_ref().map(|source| &source.service.name),
                     SOURCE_DATACENTER: source.as_ref().map(|source| &source.service.datacenter),
-                    SOURCE_TAG: source.as_ref().map(|source| &source.tag),
+                    SOURCE_TAG: filter.tag_list(),
+                    SOURCE_META: filter.meta_list(),
+                    SOURCE_PASSING: filter.only_passing.then_some("true"),
+                    HOSTS: (!hosts.is_empty()).then(|| hosts.join(" ")),
                 },
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": service, "uid": uid}],
             },

@@ -111,13 +111,13 @@ async fn a_bad_instance_harms_only_itself() {
         "db 127.0.0.1 80",
         "db 10.0.0.2 70000",
         "db 10.0.0.3 0",
-        "db db.example.com 80",
+        "db http://db 80",
     ])
     .await;
     sync.consul.set_health("vm-0", "id", "critical");
     settle().await;
     assert_eq!(sync.endpoints("db"), ["10.0.0.1:80", "10.0.0.3:null"]);
-    for phrase in ["`127.0.0.1` port 80 (id on vm-2)", "port 70000", "host name"] {
+    for phrase in ["`127.0.0.1` port 80 (id on vm-2)", "port 70000", "`http://db`"] {
         assert!(sync.reports(Reason::Invalid, phrase), "{phrase}");
     }
     let ports: Vec<_> = sync.kubernetes.list("endpointslices").iter().map(|slice| slice["ports"].clone()).collect();
@@ -132,8 +132,8 @@ async fn the_type_follows_the_kind_of_address_in_place() {
     assert!(!sync.reports(Reason::Invalid, ""));
     register(&sync, 1, "db other.example.com 5432");
     settle().await;
-    assert_eq!(sync.imports(), ["db -> db.service.consul"]);
-    assert!(sync.reports(Reason::Degraded, "several host names"));
+    assert_eq!(sync.imports(), ["db -> db.example.com"], "callers may resolve what we can't");
+    assert!(sync.reports(Reason::Degraded, "other.example.com (no such name; left out)"));
     register(&sync, 1, "db 10.0.0.1 5432");
     settle().await;
     assert!(sync.imports().is_empty());
@@ -244,15 +244,17 @@ async fn a_slice_that_is_refused_holds_back_no_health() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn ranges_bind_endpoints_and_host_names_even_while_acls_hide_instances() {
+async fn ranges_bind_endpoints_and_what_host_names_resolve_to_even_while_acls_hide_instances() {
     let mut sync = importing(&["db 10.0.0.1 80", "db 10.9.0.1 80", "web web.example.com 80"]).await;
+    sync.consul.state().hosts.insert("web.example.com".into(), Some(vec![[10, 9, 0, 2].into(), [10, 0, 0, 2].into()]));
     sync.consul.state().acl.hidden.push("vm-1".into());
     sync.restart(&[ON, &["-import-deny-cidr=10.9.0.0/16"]].concat()).await;
     assert_eq!(sync.endpoints("db"), ["10.0.0.1:80"]);
     sync.consul.state().acl.hidden.clear();
     sleep(Duration::from_secs(35)).await;
     assert!(sync.reports(Reason::Invalid, "range of -import-deny-cidr"));
-    assert!(sync.reports(Reason::Invalid, "can't check a host"));
+    assert!(sync.reports(Reason::Invalid, "`web.example.com` at 10.9.0.2"));
+    assert_eq!(sync.endpoints("web"), ["10.0.0.2:80"]);
     assert_eq!(sync.imports(), [""; 0]);
 
     sync.restart(&[OFF, "-import-deny-cidr=10.9.0.1"]).await;

@@ -6,6 +6,8 @@ mod endpoints;
 mod health;
 mod hidden;
 mod installations;
+mod instances;
 mod limit;
 mod obstacles;
 mod planning;
+mod ports;

@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use compact_str::CompactString;
 use ipnet::IpNet;
 
-use crate::{input, kubernetes::is_dns_name};
+use crate::{consul::parse_ip, dns::host_name};
 
 /// Where clouds hand out a machine's credentials, apart from the link-local addresses that Kubernetes refuses itself.
 const METADATA_ADDRESSES: [IpAddr; 9] = [
@@ -37,7 +38,7 @@ pub struct Ranges {
 #[derive(Debug, PartialEq)]
 pub enum Address {
     Ip(IpAddr),
-    Host(String),
+    Host(CompactString),
 }
 
 /// Why an instance is no endpoint.
@@ -49,9 +50,8 @@ pub enum Unusable {
     Port,
     Denied,
     NotAllowed,
-    Host,
-    /// It could resolve to any address, so it would be a way around the ranges.
-    UncheckedHost,
+    /// It has `Ports`, and none that the Service asks for.
+    PortName,
 }
 
 impl Unusable {
@@ -65,10 +65,7 @@ impl Unusable {
             Self::Port => ("the port is not from 1 to 65535", "register another"),
             Self::Denied => ("the address is in a range of -import-deny-cidr", "register another, or narrow that"),
             Self::NotAllowed => ("the address is in no range of -import-allow-cidr", "register another, or add one"),
-            Self::Host => ("an endpoint can't be a host name", "register IP addresses"),
-            Self::UncheckedHost => {
-                ("-import-allow-cidr and -import-deny-cidr can't check a host name", "register IP addresses")
-            }
+            Self::PortName => ("the instance has none of the Service's ports", "give both the same names"),
         }
     }
 }
@@ -85,15 +82,9 @@ impl Ranges {
         }
         if self.allow.is_empty() || covers(&self.allow) { Ok(()) } else { Err(Unusable::NotAllowed) }
     }
-}
 
-/// In the one form that Kubernetes takes, which also keeps `::ffff:10.0.0.1` from slipping past a range.
-pub fn parse_ip(text: &str) -> Option<IpAddr> {
-    input::trim(text).trim_matches(['[', ']']).parse().ok().map(|ip: IpAddr| ip.to_canonical())
-}
-
-pub fn classify(text: &str, ranges: &Ranges) -> Result<Address, Unusable> {
-    if let Some(ip) = parse_ip(text) {
+    /// Every rule for an address, whether it was registered or resolved.
+    pub fn admit(&self, ip: IpAddr) -> Result<(), Unusable> {
         let is_link_local = match ip {
             IpAddr::V4(ip) => ip.is_link_local(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
@@ -102,21 +93,22 @@ pub fn classify(text: &str, ranges: &Ranges) -> Result<Address, Unusable> {
             return Err(Unusable::Address);
         }
         // Some networks use such an address for a machine, so a range of just that address admits it.
-        if METADATA_ADDRESSES.contains(&ip) && !ranges.allow.contains(&ip.into()) {
+        if METADATA_ADDRESSES.contains(&ip) && !self.allow.contains(&ip.into()) {
             return Err(Unusable::Metadata);
         }
-        return ranges.check(ip).map(|()| Address::Ip(ip));
+        self.check(ip)
     }
-    let host = input::trim(text).trim_end_matches('.').to_ascii_lowercase();
-    // Such as 010.0.0.1, which some read as an address.
-    let is_numeric = host.bytes().all(|c| c.is_ascii_digit() || c == b'.');
-    if !is_dns_name(&host) || is_numeric || host == "localhost" {
-        return Err(Unusable::Address);
+}
+
+pub fn classify(text: &str) -> Result<Address, Unusable> {
+    if let Some(ip) = parse_ip(text) {
+        return Ok(Address::Ip(ip));
     }
-    if METADATA_HOSTS.contains(&host.as_str()) {
-        return Err(Unusable::Metadata);
+    match host_name(text) {
+        Some(host) if METADATA_HOSTS.contains(&host.as_str()) => Err(Unusable::Metadata),
+        Some(host) => Ok(Address::Host(host)),
+        None => Err(Unusable::Address),
     }
-    if ranges.are_set() { Err(Unusable::UncheckedHost) } else { Ok(Address::Host(host)) }
 }
 
 #[cfg(test)]
@@ -125,8 +117,10 @@ mod tests {
 
     fn outcome(text: &str, allow: &[&str], deny: &[&str]) -> String {
         let [allow, deny] = [allow, deny].map(|ranges| ranges.iter().map(|range| range.parse().unwrap()).collect());
-        match classify(text, &Ranges { allow, deny }) {
-            Ok(Address::Ip(ip)) => ip.to_string(),
+        match classify(text) {
+            Ok(Address::Ip(ip)) => {
+                Ranges { allow, deny }.admit(ip).map_or_else(|why| format!("{why:?}"), |()| ip.to_string())
+            }
             Ok(Address::Host(host)) => format!("host {host}"),
             Err(why) => format!("{why:?}"),
         }
@@ -139,12 +133,13 @@ mod tests {
             ("::ffff:10.0.0.1", "10.0.0.1"),
             ("[2001:DB8:0:0::1]", "2001:db8::1"),
             ("DB.Example.com.", "host db.example.com"),
+            ("APP_01", "host app_01"),
         ];
         for (text, expected) in usable {
             assert_eq!(outcome(text, &[], &[]), expected);
         }
         let refused = "|0.0.0.0|::|127.0.0.2|::1|::ffff:127.0.0.1|169.254.0.7|fe80::1|fe80::1%eth0|224.0.0.1|ff02::1|\
-                       010.0.0.1|10.0.0|10.0.0.1:80|a_b.example|http://db|localhost";
+                       010.0.0.1|10.0.0|10.0.0.1:80|a b.example|http://db|localhost";
         for text in refused.split('|') {
             assert_eq!(outcome(text, &[], &[]), "Address", "{text}");
         }
@@ -168,7 +163,6 @@ mod tests {
             ("::ffff:a09:1", "Denied"),
             ("192.0.2.1", "NotAllowed"),
             ("2001:db8::1", "NotAllowed"),
-            ("db.example.com", "UncheckedHost"),
         ];
         for (text, expected) in table {
             assert_eq!(outcome(text, &["10.0.0.0/8"], &["10.9.0.0/16"]), expected, "{text}");

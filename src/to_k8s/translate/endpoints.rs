@@ -4,14 +4,27 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
-use super::address::{Address, Ranges, Unusable, classify, parse_ip};
-use crate::{consul::ImportedInstance, display, status::Diagnosis};
+use compact_str::CompactString;
+
+use super::{
+    address::{Ranges, Unusable},
+    locator::{Locator, Place},
+    ports::PortRule,
+};
+use crate::{
+    catalog::Health,
+    consul::ImportedInstance,
+    display,
+    status::{Diagnosis, Reason},
+    to_k8s::resources::{Filter, Port},
+};
 
 const EXAMPLES: usize = 3;
 
-/// A slice has one port for all of its addresses, so the port sorts first.
+/// An address, with the first port of its slice. A slice has the same ports for all, so the port sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub port: Option<u16>,
@@ -27,106 +40,149 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Which instances count, and where they are reached.
-#[derive(Clone, Copy)]
-pub struct Choice<'a> {
-    pub tag: Option<&'a str>,
-    pub ports: PortUse,
-    pub ranges: &'a Ranges,
-    /// The ranges don't apply to these.
-    pub spared: &'a BTreeSet<IpAddr>,
+/// What an endpoint should be like.
+#[derive(Clone)]
+pub struct Target {
+    pub is_ready: bool,
+    pub ports: Arc<[Port]>,
 }
 
-#[derive(Clone, Copy)]
-pub enum PortUse {
-    /// Each instance's own, or else this one.
-    Own(Option<u16>),
-    /// The Service has no port to lead there.
-    Unused,
+/// Which instances count, and where they are reached. It lives for one plan.
+pub struct Choice<'a> {
+    pub filter: &'a Filter,
+    pub ports: PortRule<'a>,
+    pub locator: Locator<'a>,
+    pub ranges: &'a Ranges,
+    /// The ranges don't apply to these.
+    pub spared: BTreeSet<IpAddr>,
+}
+
+/// A host name that instances have as their address.
+#[derive(Default)]
+pub struct Host {
+    /// One of those instances is.
+    pub is_ready: bool,
+    /// Those of its addresses that are endpoints.
+    pub ips: BTreeSet<IpAddr>,
+    /// It resolves to an address that may be no endpoint.
+    pub is_refused: bool,
 }
 
 #[derive(Default)]
 pub struct Translation<'a> {
-    /// With whether each is ready.
-    pub endpoints: BTreeMap<Endpoint, bool>,
-    pub hosts: BTreeSet<String>,
-    /// How many of the usable instances have each port.
-    ports: BTreeMap<u16, usize>,
-    left_out: BTreeMap<Unusable, Vec<&'a ImportedInstance>>,
+    pub endpoints: BTreeMap<Endpoint, Target>,
+    pub hosts: BTreeMap<CompactString, Host>,
+    /// Some endpoint is an IP address as it was registered.
+    pub has_plain_address: bool,
+    /// How many of the usable instances have each port, by its name and number.
+    pub ports: BTreeMap<CompactString, BTreeMap<u16, usize>>,
+    /// Each with the address that its host name resolves to.
+    left_out: BTreeMap<Unusable, Vec<(&'a ImportedInstance, Option<IpAddr>)>>,
+}
+
+fn endpoint(ports: &[Port], ip: IpAddr) -> Endpoint {
+    Endpoint { port: ports.first().map(|port| port.number), ip }
 }
 
 impl Choice<'_> {
-    /// Tags match as in Consul's DNS, without regard to case.
-    pub fn includes(&self, member: &ImportedInstance) -> bool {
-        self.tag.is_none_or(|wanted| member.tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
-    }
-
-    fn port(&self, member: &ImportedInstance) -> Result<Option<u16>, Unusable> {
-        match (self.ports, member.port) {
-            (PortUse::Unused, _) => Ok(None),
-            (PortUse::Own(otherwise), 0) => Ok(otherwise),
-            (PortUse::Own(_), port) => port.try_into().map(Some).map_err(|_| Unusable::Port),
-        }
-    }
-
-    pub fn ranges_for(&self, ip: Option<IpAddr>) -> &Ranges {
+    pub fn ranges_for(&self, ip: IpAddr) -> &Ranges {
         static ANY: Ranges = Ranges { allow: Vec::new(), deny: Vec::new() };
-        if ip.is_some_and(|ip| self.spared.contains(&ip)) { &ANY } else { self.ranges }
+        if self.spared.contains(&ip) { &ANY } else { self.ranges }
     }
 
     /// Where an instance is, whether or not it counts.
-    pub fn locate(&self, member: &ImportedInstance) -> Option<Endpoint> {
-        Some(Endpoint { port: self.port(member).ok()?, ip: parse_ip(&member.address)? })
+    pub fn locate(&self, member: &ImportedInstance) -> Vec<Endpoint> {
+        let Ok(ports) = self.ports.ports_of(member) else { return Vec::new() };
+        self.locator.ips(member).map(|ip| endpoint(&ports, ip)).collect()
     }
 
-    pub fn translate<'a>(&self, members: &'a [ImportedInstance]) -> Translation<'a> {
+    pub fn translate<'a>(&self, health: &'a Health) -> Translation<'a> {
         let mut translation = Translation::default();
-        for member in members.iter().filter(|member| self.includes(member)) {
-            let place = classify(&member.address, self.ranges_for(parse_ip(&member.address)))
-                .and_then(|address| Ok((address, self.port(member)?)));
-            if let Ok((_, Some(port))) = place {
-                *translation.ports.entry(port).or_default() += 1;
-            }
-            match place {
-                // Of two instances in one place, one that passes is enough, as in Consul's DNS.
-                Ok((Address::Ip(ip), port)) => {
-                    *translation.endpoints.entry(Endpoint { port, ip }).or_default() |= !member.is_critical;
+        for member in health.members.iter().filter(|member| self.filter.includes(member)) {
+            match self.ports.ports_of(member) {
+                Ok(ports) => {
+                    let is_ready = member.is_ready(health.only_passing || self.filter.only_passing);
+                    self.add(member, &Target { is_ready, ports }, &mut translation);
                 }
-                Ok((Address::Host(host), _)) => {
-                    translation.hosts.insert(host);
-                    translation.left_out.entry(Unusable::Host).or_default().push(member);
-                }
-                Err(why) => translation.left_out.entry(why).or_default().push(member),
+                Err(why) => translation.left_out.entry(why).or_default().push((member, None)),
             }
         }
         translation
     }
+
+    fn add<'a>(&self, member: &'a ImportedInstance, target: &Target, translation: &mut Translation<'a>) {
+        let mut is_usable = false;
+        for place in self.locator.places(member) {
+            let Place { host, ips } = match place {
+                Ok(place) => place,
+                Err(why) => {
+                    translation.left_out.entry(why).or_default().push((member, None));
+                    continue;
+                }
+            };
+            let mut host = host.map(|name| translation.hosts.entry(name).or_default());
+            if let Some(host) = &mut host {
+                host.is_ready |= target.is_ready;
+                is_usable = true;
+            }
+            for ip in ips {
+                if let Err(why) = self.ranges_for(ip).admit(ip) {
+                    translation.left_out.entry(why).or_default().push((member, Some(ip)));
+                    if let Some(host) = &mut host {
+                        host.is_refused = true;
+                    }
+                    continue;
+                }
+                if let Some(host) = &mut host {
+                    host.ips.insert(ip);
+                } else {
+                    translation.has_plain_address = true;
+                    is_usable = true;
+                }
+                // Of two instances in one place, one that passes is enough, as in Consul's DNS.
+                let known = translation.endpoints.entry(endpoint(&target.ports, ip)).or_insert_with(|| target.clone());
+                if target.is_ready && !known.is_ready {
+                    *known = target.clone();
+                }
+            }
+        }
+        if is_usable {
+            for Port { name, number, .. } in &*target.ports {
+                *translation.ports.entry(name.clone()).or_default().entry(*number).or_default() += 1;
+            }
+        }
+    }
+}
+
+fn some_of(examples: impl Iterator<Item = String>) -> String {
+    let mut examples: Vec<_> = examples.take(EXAMPLES + 1).collect();
+    examples.iter_mut().skip(EXAMPLES).for_each(|more| *more = "...".into());
+    examples.join(", ")
 }
 
 impl Translation<'_> {
-    /// The number for a Service's port. An Ingress may name it, so it stays for as long as any instance has it.
-    pub fn port(&self, current: Option<u16>) -> Option<u16> {
-        let commonest = self.ports.iter().rev().max_by_key(|(_, count)| **count).map(|(port, _)| *port);
-        current.filter(|current| self.ports.contains_key(current)).or(commonest).or(current)
-    }
-
-    /// For when the host names are put to use after all.
-    pub fn accept_hosts(&mut self) {
-        self.left_out.remove(&Unusable::Host);
-    }
-
-    /// One for each reason to leave instances out.
-    pub fn diagnoses(&self) -> impl Iterator<Item = Diagnosis> {
-        self.left_out.iter().map(|(why, members)| {
-            let example = |member: &&ImportedInstance| {
+    /// One for each reason to leave instances out, and one for the look-ups that fail.
+    pub fn diagnoses(&self, locator: &Locator) -> impl Iterator<Item = (Reason, Diagnosis)> {
+        let left_out = self.left_out.iter().map(|(why, members)| {
+            let example = |(member, ip): &(&ImportedInstance, Option<IpAddr>)| {
                 let [address, id, node] =
                     [&member.address, &member.id, &member.node].map(|text| display::excerpt(text, 80));
-                format!("`{address}` port {} ({id} on {node})", member.port)
+                let at = ip.filter(|ip| ip.to_string() != address).map(|ip| format!(" at {ip}")).unwrap_or_default();
+                format!("`{address}`{at} port {} ({id} on {node})", member.port)
             };
-            let examples: Vec<_> = members.iter().take(EXAMPLES).map(example).collect();
-            let more = if members.len() > EXAMPLES { ", ..." } else { "" };
             let ((cause, fix), count) = (why.cause_and_fix(), display::count(members.len(), "instance"));
-            Diagnosis::new(format!("it leaves out {count}, since {cause}: {}{more}", examples.join(", "))).with_fix(fix)
-        })
+            let cause = format!("it leaves out {count}, since {cause}: {}", some_of(members.iter().map(example)));
+            (Reason::Invalid, Diagnosis::new(cause).with_fix(fix))
+        });
+        let failure = |(name, host): (&CompactString, &Host)| {
+            let why = locator.resolved.get(name)?.failure.as_ref()?;
+            Some(format!("{name} ({why}; {})", if host.ips.is_empty() { "left out" } else { "its last answer stays" }))
+        };
+        let failures = some_of(self.hosts.iter().filter_map(failure));
+        let unresolved = (!failures.is_empty()).then(|| {
+            let why = Diagnosis::new(format!("host names of its instances don't resolve: {failures}"));
+            (Reason::Degraded, why.with_fix("register whole names that the cluster's DNS knows, or IP addresses"))
+        });
+        left_out.chain(unresolved)
     }
 }
