@@ -177,17 +177,15 @@ impl CheckReply {
 
 /// The instance's address, and its addresses by family.
 fn locate<'a>(node: &'a NodeReply, service: &'a ServiceReply, is_over_wan: bool) -> (&'a str, [&'a str; 2]) {
-    let of_node = node.tagged_addresses.or(&node.address, is_over_wan);
     // Consul's DNS answers with the node's address where a service is registered at its own name.
     let name = service.address.trim_end_matches('.').strip_suffix(".service.consul");
     let own = if name.is_some_and(|name| name.eq_ignore_ascii_case(&service.service)) { "" } else { &service.address };
     let of_service = service.tagged_addresses.or(own, is_over_wan);
     if own.is_empty() {
-        return (&node.address, first_of(of_service, of_node));
+        (&node.address, first_of(of_service, node.tagged_addresses.or(&node.address, is_over_wan)))
+    } else {
+        (own, of_service)
     }
-    // An address that is not its node's, such as a container's, says that the service isn't at the node's other one.
-    let is_on_node = own == node.address || of_node.contains(&own);
-    (own, if is_on_node { first_of(of_service, of_node) } else { of_service })
 }
 
 /// Sorted, since Consul's order changes from one reply to the next. Instances share equal tags and equal meta.

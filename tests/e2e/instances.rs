@@ -104,10 +104,6 @@ impl Instance {
             let host = self.fields.get("Address").unwrap_or(&self.node["Address"]);
             found = addresses(resolver.port, &format!("{}.", text(host)));
         }
-        // An instance with an address of its own is not at its node's in the other family.
-        if self.fields.get("Address").is_some_and(|own| *own != self.node["Address"]) {
-            found.retain(|address| !["198.18.1.", "2001:db8:1:", "127."].iter().any(|node| address.starts_with(node)));
-        }
         found.into_iter().map(|address| (address, number)).collect()
     }
 }

@@ -131,7 +131,7 @@ async fn tagged_addresses_count_as_in_consuls_dns() {
     let table = [
         ("", json!(null), false, "10.0.0.1 fd00::1"),
         ("db.service.consul.", json!(null), false, "10.0.0.1 fd00::1"),
-        ("10.0.0.1", json!(null), false, "10.0.0.1 fd00::1"),
+        ("10.0.0.1", json!(null), false, "10.0.0.1"),
         ("10.0.0.5", json!(null), false, "10.0.0.5"),
         ("fd00::5", json!(null), false, "fd00::5"),
         ("", json!({"lan_ipv6": at("fd00::5")}), false, "10.0.0.1 fd00::5"),
