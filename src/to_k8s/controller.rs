@@ -203,7 +203,7 @@ impl<'a> Controller<'a> {
 
     fn on_kubernetes_change(&mut self, kind: Kind, service: ObjectKey, seen: Instant) {
         self.finish_if_seen(&service);
-        if kind != Kind::Slice && matches!(self.subject(&service), Subject::Declared(..)) {
+        if kind == Kind::Service && matches!(self.subject(&service), Subject::Declared(..)) {
             self.add_event(service, seen);
         } else {
             self.queue.add(service, Trigger::Drift);

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use lab::manifest::{self, Manifest};
 use lab::{
-    Consul, ConsulOptions, CoreDns, Http, eventually, eventually_eq, lookup, lookup_srv_records, lookup_v6, text,
+    Consul, ConsulOptions, CoreDns, Http, SYNC_POLICY, eventually, eventually_eq, lookup, lookup_srv_records,
+    lookup_v6, text,
 };
 use serde_json::{Value, json};
 
-use crate::endpoints::{ON, importer};
+use crate::endpoints::{BOTH, ON, importer, with_db};
 use crate::scene::{FAST_PASSES, Scene};
 
 const SERVICES: usize = 12;
@@ -162,6 +163,19 @@ fn imports_lead_where_consuls_dns_does() {
 #[test]
 fn imports_lead_where_consuls_dns_does_under_only_passing() {
     agrees_with_consuls_dns(2, true);
+}
+
+#[test]
+fn only_passing_counts_once_the_token_may_read_it() {
+    let config = json!({"dns_config": {"only_passing": true}});
+    let scene = with_db(Scene::with(ConsulOptions { config, ..ConsulOptions::in_memory().with_acl() }));
+    scene.consul.set_health("vm-1", "vm-1", "warning");
+    let token = scene.consul.token(SYNC_POLICY);
+    let daemon = importer(&scene).token(&token.secret).flags(&[ON, FAST_PASSES]).start_ready();
+    scene.expect_endpoints("db", &BOTH);
+    daemon.wait_for_log("only_passing can't be read");
+    scene.consul.set_rules(&token, &format!(r#"{SYNC_POLICY} agent_prefix "" {{ policy = "read" }}"#));
+    scene.expect_endpoints("db", &["!198.18.0.1:8001", BOTH[1]]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::budget::{Cost, list_wait},
-    consul::{Answer, Consul, ImportedInstance, ServiceRef},
+    consul::{Answer, Consul, ServiceRef},
     servers::Error,
     status::{Diagnosis, Status},
     subscription::{Publisher, Subscription},
@@ -170,15 +170,11 @@ impl HealthCache {
         is_needed
     }
 
-    /// The longest until the service is read again. A change of policy or of `only_passing` wakes no query, so one in
-    /// doubt waits little.
+    /// The longest until the service is read again. A change of policy wakes no query, so one in doubt waits little.
     pub(super) fn wait(&self, service: &ServiceRef) -> Duration {
         let count = u32::try_from(self.followed.lock().len()).unwrap_or(u32::MAX);
         let store = self.store();
-        let is_sound = |health: &Health| {
-            let has_warning = health.members.iter().any(ImportedInstance::has_warning);
-            health.coverage == Coverage::Whole && !health.members.is_empty() && !has_warning
-        };
+        let is_sound = |health: &Health| health.coverage == Coverage::Whole && !health.members.is_empty();
         let is_in_doubt = !store.known.get(service).is_some_and(is_sound) || store.refusals.contains_key(service);
         list_wait(if is_in_doubt { self.interval } else { self.interval.max(IDLE_READ_EVERY * count) })
     }
