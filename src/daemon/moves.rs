@@ -83,6 +83,10 @@ impl<'a> Moves<'a> {
             moving.push(key);
             tags.push(claim.place.tag.clone());
         }
+        // A snapshot that was restored during a move has brought its heartbeat back.
+        for key in self.moving.iter().filter(|key| !moving.contains(key)) {
+            try_withdrawal(self.consul, key, false, self.status).await?;
+        }
         if !stuck.is_empty() {
             self.stuck_heartbeats.set(stuck);
         }

@@ -155,8 +155,12 @@ impl Side<'_> {
     fn explains_export(&self, name: &str, address: &str) -> bool {
         let cluster = self.cluster;
         let app = cluster.app_of[address];
+        let is_unmoved = self.own().any(|one| one.address == address && one.base_node() != cluster.node());
         let is_refused = |(fault, _): &(Fault, _)| match fault {
-            Fault::ConsulRefuses(place, refused) => *place == self.place && refused == address,
+            // A name moves to another node as a whole.
+            Fault::ConsulRefuses(place, refused) if *place == self.place => {
+                refused == address || is_unmoved && cluster.consul_name(cluster.app_of[refused]) == name
+            }
             _ => false,
         };
         if self.world.faults.iter().any(is_refused) && cluster.reports(Reason::Refused, "") {
@@ -267,7 +271,9 @@ impl Side<'_> {
             let instances: Vec<_> = self.world.entries.iter().filter(|entry| entry.name == name).collect();
             let is_exported = cluster.exported().any(|(app, _)| cluster.consul_name(app) == name);
             let Some(import) = import(name) else {
-                let is_own = instances.iter().any(|entry| entry.has_tag(cluster.flags.tag));
+                // A former tag counts as ours for as long as a refusal or a mistake keeps an instance on it.
+                let mut own_tags = self.own().map(|entry| entry.tags[0].as_str()).chain([cluster.flags.tag]);
+                let is_own = own_tags.any(|tag| instances.iter().any(|entry| entry.has_tag(tag)));
                 let waits = is_holding && (has_typo || import(&format!("{WRONG_PREFIX}{name}")).is_some());
                 ensure!(is_own || waits, "{name} is not imported");
                 continue;

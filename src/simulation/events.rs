@@ -138,10 +138,11 @@ fn change_machines(world: &mut World) {
 fn declare(world: &mut World, place: usize) {
     let name = world.rng.choice(["db", "cache", "web", "m1"]).unwrap();
     let cluster = &mut world.clusters[place];
+    // A port without a name leads to each instance's default one.
+    let spec = json!({"spec": {"ports": [{"port": 80}]}});
     let annotations =
         [Some(("catalog-sync/import", name)), declared_tag(name).map(|tag| ("catalog-sync/import-tag", tag))];
-    let manifest =
-        service(&format!("team/use-{name}"), &annotations.into_iter().flatten().collect::<Vec<_>>(), json!({}));
+    let manifest = service(&format!("team/use-{name}"), &annotations.into_iter().flatten().collect::<Vec<_>>(), spec);
     let is_new = !cluster.declared.remove(name);
     if is_new {
         cluster.declared.insert(name);

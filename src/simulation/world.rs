@@ -185,7 +185,11 @@ impl World {
                 let mut reshaped = mem::take(&mut cluster.disturbances.reshaped);
                 // While writes fail, the slices of a deleted Service have yet to go.
                 reshaped.retain(|_| self.faults.iter().any(|(fault, _)| fault.holds_back_imports_of(place)));
+                // An instance that somebody removes from a held name is not put back.
+                let mut down = mem::take(&mut cluster.disturbances.down);
+                down.retain(|_| had_typo);
                 cluster.disturbances = Disturbances {
+                    down,
                     had_typo,
                     had_aliases,
                     had_no_declarations: !cluster.flags.declarations,

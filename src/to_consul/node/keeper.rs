@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     claim::{claim, describe_claim},
-    other_claims::{finished_moves, leave},
+    other_claims::{emptied_nodes, finished_moves, leave},
     records::Records,
     steps::{NodeStep, node_conditions, remark_shards, surplus_shards},
 };
@@ -179,7 +179,7 @@ impl<'a> NodeKeeper<'a> {
         // Deleting a node deletes whatever is on it, so it is read once more.
         let mut surplus: Vec<_> =
             surplus_shards(&self.nodes.store(), self.rules).iter().map(|step| step.op.shard).collect();
-        surplus.extend(finished_moves(&self.nodes.store()).into_iter().map(|(shard, _)| shard));
+        surplus.extend(emptied_nodes(&self.nodes.store()));
         let may_remove = !surplus.is_empty() && self.nodes.can_tell_vacancy().await?;
         self.nodes.refresh(surplus).await?;
         let mut steps = remark_shards(&self.nodes.store(), self.rules);

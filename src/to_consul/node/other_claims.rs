@@ -70,17 +70,22 @@ pub async fn take_over(claims: Vec<OtherClaim>, catalog: &Catalog) -> Result<Vec
     Ok(staying)
 }
 
-/// The nodes with an earlier claim under which no instance is left, each with that claim's tag.
-pub fn finished_moves(nodes: &NodeStore) -> Vec<(Shard, String)> {
-    let is_finished = |(former, shards): &(&Former, &[Shard])| {
+/// The earlier claims under which no instance is left, each with its nodes.
+fn emptied(nodes: &NodeStore) -> impl Iterator<Item = (&Former, &[Shard])> {
+    nodes.formers().filter(|(former, shards)| {
         let is_left = |shard: &Shard| nodes.instances_on(*shard).any(|one| former.has_tagged(one));
         !shards.iter().any(is_left)
-    };
-    nodes
-        .formers()
-        .filter(is_finished)
-        .filter_map(|(former, shards)| Some((*shards.first()?, former.tag.clone())))
-        .collect()
+    })
+}
+
+/// To be read again before a claim is given up, since a restored snapshot may have filled any of them.
+pub fn emptied_nodes(nodes: &NodeStore) -> Vec<Shard> {
+    emptied(nodes).flat_map(|(_, shards)| shards).copied().collect()
+}
+
+/// The nodes that have such a claim, each with its tag.
+pub fn finished_moves(nodes: &NodeStore) -> Vec<(Shard, String)> {
+    emptied(nodes).filter_map(|(former, shards)| Some((*shards.first()?, former.tag.clone()))).collect()
 }
 
 /// Gives up an earlier claim. With `may_remove`, its node goes too if nothing else is on it.
