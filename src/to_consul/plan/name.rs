@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use compact_str::CompactString;
+
 use super::{
     desired::{Basis, Desired, Found},
     evidence::Slices,
@@ -175,7 +177,11 @@ impl<'a> Comparer<'a> {
         self.plan.has_given_way = stored.values().flatten().any(has_given_way);
 
         let mut taken = None;
-        for Candidate { instance, ready, service, .. } in candidates {
+        let former_tag = self.former_tag();
+        for Candidate { mut instance, ready, service, .. } in candidates {
+            if let Some(tag) = former_tag {
+                instance.tags = Arc::new([tag].into_iter().chain(instance.tags.iter().skip(1)).cloned().collect());
+            }
             let check = ready.map(|ready| readiness::check(&service.namespace, &instance, ready));
             let wanted = Registration { shard: self.shard, instance: Arc::new(instance), check, silence: None };
             self.plan.wanted.push(wanted.clone());
@@ -204,6 +210,12 @@ impl<'a> Comparer<'a> {
             found.conditions.extend(conditions_of(self.name, &found.services, Reason::Taken, &why));
         }
         Plan { found, ..self.plan }
+    }
+
+    /// A name that has to stay on an earlier node keeps that node's tag, or its claim would no longer cover it.
+    fn former_tag(&self) -> Option<&'a CompactString> {
+        let mut here = self.inputs.ours(self.name).filter(|(shard, _)| shard.is_former() && *shard == self.shard);
+        here.next()?.1.tags.first()
     }
 
     /// An instance whose health is known loses the check of a silent cluster, unless a watcher would put it back.

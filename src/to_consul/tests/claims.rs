@@ -164,3 +164,30 @@ async fn a_node_that_the_token_may_no_longer_write_is_reported() {
     assert_eq!(places(&sync), ["east k8s", "k8s-sync k8s"]);
     assert!(sync.reports(Reason::Stranded, "-consul-node-name=k8s-sync"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_whose_move_is_refused_stays_ours_under_a_new_tag_too() {
+    let mut sync = Harness::with(&[ELECT], &apps()).await;
+    sync.put(&slice("shop/a.a", &["10.0.0.8", "10.0.0.9"])).await;
+    sync.consul.state().denied.push("10.0.0.9".into());
+    roll_out(&mut sync, &["-consul-node-name=east", "-consul-k8s-tag=east"]).await;
+    sync.put(&slice("shop/a.a", &["!10.0.0.8", "10.0.0.9"])).await;
+    assert_eq!(sync.exports()[0], "a 10.0.0.8:8080 critical");
+    sync.consul.state().denied.clear();
+    sleep(Duration::from_mins(1)).await;
+    assert_eq!((places(&sync), claims(&sync)), (vec!["east east".into()], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_that_a_restored_snapshot_undoes_is_made_again() {
+    for place in NEW_PLACES {
+        let mut sync = Harness::with(&[ELECT, "-consul-node-shards=3", "-heartbeat=20s"], &apps()).await;
+        let snapshot = sync.consul.state().catalog.clone();
+        roll_out(&mut sync, place).await;
+        let moved = places(&sync);
+        sync.consul.restore_and_move_on(snapshot).await;
+        sleep(Duration::from_mins(2)).await;
+        assert_eq!((places(&sync), claims(&sync)), (moved, 1), "{place:?}");
+        assert!(sync.consul.state().catalog.keys.starting_with("catalog-sync/heartbeat/k8s-sync/k8s").is_empty());
+    }
+}
