@@ -63,12 +63,16 @@ impl<'a> Moves<'a> {
     /// Has to work once before anything is exported, or an instance would be made a second time. Returns the claims
     /// that stay where they are.
     pub async fn take_over(&mut self) -> Result<Vec<OtherClaim>, Error> {
+        // One that has been given up since the last call, and is there again, counts as another move.
+        let unfinished: Vec<_> =
+            self.catalog.nodes.store().formers().map(|(former, _)| key_of(&former.node, &former.tag)).collect();
+        let is_under_way = |key: &String| self.moving.contains(key) && unfinished.contains(key);
         let mut claims = other_claims(self.catalog, &self.tracker.config.rules, self.owner).await?;
         let (mut moving, mut tags, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
         for claim in claims.iter_mut().filter(|claim| claim.can_be_moved) {
             let key = key_of(&claim.place.node, &claim.place.tag);
             claim.can_be_moved =
-                self.moving.contains(&key) || self.times_moved.get(&key).is_none_or(|times| *times < MOST_MOVES);
+                is_under_way(&key) || self.times_moved.get(&key).is_none_or(|times| *times < MOST_MOVES);
             if !claim.can_be_moved {
                 continue;
             }
@@ -98,7 +102,7 @@ impl<'a> Moves<'a> {
         }
         self.tracker.set_former_tags(Some(tags));
         let staying = take_over(claims, self.catalog).await?;
-        for key in moving.iter().filter(|key| !self.moving.contains(key)) {
+        for key in moving.iter().filter(|key| !is_under_way(key)) {
             *self.times_moved.entry(key.clone()).or_default() += 1;
         }
         self.moving = moving;

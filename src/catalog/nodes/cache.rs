@@ -104,7 +104,12 @@ impl NodeCache {
 
     /// Makes the instances under these earlier claims ours, in place of those under others.
     pub async fn take_over(&self, formers: Vec<Former>) -> Result<(), Error> {
-        let Some(outdated) = self.store().set_formers(formers) else { return Ok(()) };
+        let Some(outdated) = self.store().set_formers(formers) else {
+            // No watch covers an earlier node, and a restored snapshot may have changed it.
+            let earlier =
+                self.store().formers().flat_map(|(_, all)| all).copied().filter(|one| one.is_former()).collect();
+            return self.refresh(earlier).await;
+        };
         if let Err(error) = self.refresh(outdated).await {
             // So that the next call reads them again.
             self.store().set_formers(Vec::new());

@@ -84,7 +84,7 @@ impl NodeStore {
 
     /// Returns the nodes that have to be read for it, or `None` if nothing has changed.
     pub fn set_formers(&mut self, formers: Vec<Former>) -> Option<Vec<Shard>> {
-        if self.formers.iter().map(|(former, _)| former).eq(&formers) {
+        if self.formers.len() == formers.len() && self.formers().map(|(former, _)| former).eq(&formers) {
             return None;
         }
         let mut outdated: BTreeSet<_> = self.formers.drain(..).flat_map(|(_, shards)| shards).collect();
