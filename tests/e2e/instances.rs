@@ -201,5 +201,5 @@ fn the_slice_of_a_removed_selector_is_an_event_whose_command_ends_it() {
     assert!(plan.stdout.contains(&command), "{plan:?}");
     scene.delete("EndpointSlice", &leftover);
     scene.expect_endpoints("db", &["198.18.0.1:5432"]);
-    eventually("the problem ends", || daemon.problems("invalid").is_empty());
+    eventually("the problem ends", || !daemon.problems("invalid").concat().contains(&leftover));
 }

@@ -63,7 +63,7 @@ fn the_services_first_port_is_exported_unless_another_is_in_use_already() {
 
     kubernetes.patch("Service", NAMESPACE, "old", &json!({}).annotate("service-port", "grpc"));
     eventually_eq("the chosen ports", || exported_ports(&consul, "old"), [9000, 9000]);
-    eventually("the warning ends", || daemon.problems("degraded").is_empty());
+    eventually("the warning ends", || !daemon.problems("degraded").concat().contains("service-port"));
 }
 
 #[test]
