@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::{
     catalog::NodeStore,
+    consul::Site,
     consul::decode_in_pieces,
     failover::{Installation, PREFIX},
     fixtures,
@@ -120,7 +121,7 @@ pub fn name_pattern(input: &str) {
     assert!(NameFilter { allow: Vec::new(), deny: vec![pattern] }.refusal(&name, "shop").is_some());
 }
 
-/// The name, the tags, the datacenter and the meta of a declared import, on a line each. Space around them changes nothing.
+/// The name, the tags, the sources, the meta and the least pods of a declared import, on a line each. Space around them changes nothing.
 pub fn declaration(input: &str) {
     let request = |around: &str| {
         let keys = [
@@ -128,19 +129,23 @@ pub fn declaration(input: &str) {
             "catalog-sync/import-tag",
             "catalog-sync/import-datacenter",
             "catalog-sync/import-meta",
+            "catalog-sync/import-below",
         ];
         let values: Vec<_> = input.lines().map(|line| format!("{around}{line}{around}")).collect();
         let pairs: Vec<_> = keys.into_iter().zip(values.iter().map(String::as_str)).collect();
         let service: Service = serde_json::from_value(fixtures::service("shop/db", &pairs, json!({}))).unwrap();
-        Some(Declaration::new(&service.metadata, Ok(service.spec.as_ref()?))?.request)
+        Some(Declaration::new(&service.metadata, Ok(service.spec.as_ref()?), None)?.request)
     };
     assert_eq!(request(""), request(" \r\n"));
     if let Some(Ok(request)) = request("") {
         assert!(!request.name.is_empty());
         assert!(!request.name.contains(char::is_control));
-        assert!(
-            request.datacenter.is_none_or(|name| name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c)))
-        );
+        assert!(request.sites.len() <= 8);
+        for site in request.sites {
+            let name = site.datacenter().or(site.peer()).unwrap();
+            assert!(name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c)));
+            assert_eq!(Site::parse(&site.entry().unwrap()), Some(site));
+        }
     }
 }
 

@@ -38,7 +38,7 @@ pub use folder::Folder;
 pub use http::{Http, Reply};
 use json::items_mut;
 pub use json::{items, text};
-pub use kubelet::{Image, Kubelet, Runtime};
+pub use kubelet::{Image, Kubelet, Repeating, Runtime, run_apps, serve_name};
 pub use kubernetes::{Kubernetes, Rule};
 pub use nix::sys::signal::Signal;
 pub use pki::{Authority, Identity};

@@ -3,6 +3,7 @@
 mod budget;
 mod cache;
 mod config;
+mod exported;
 mod health;
 mod list;
 mod nodes;
@@ -13,7 +14,11 @@ mod silence;
 pub use budget::list_wait;
 pub use cache::Catalog;
 pub use config::Config;
-pub use health::{Coverage, Health, HealthCache, HealthChange, HealthStore, Resolution, follow_health};
+pub use exported::{Backing, NAMESPACE_META, POD_NAME_META, ROUTE_META, instance_id};
+pub use health::{
+    Coverage, Health, HealthCache, HealthChange, HealthStore, Interest, Reading, Resolution, follow_health,
+    peering_fault,
+};
 pub use list::{Datacenter, HiddenNodes, Listed, local_token};
 pub use nodes::{
     Drift, Former, NodeCache, NodeClient, NodeName, NodeStore, Op, SHARD_META, SOURCE_META, Shard, tag_in_key,

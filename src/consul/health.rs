@@ -1,7 +1,5 @@
 //! Reads of the instances of any service, with their health.
 
-use std::fmt;
-
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
 use serde::{Deserialize, de::IgnoredAny};
@@ -10,27 +8,9 @@ use super::{
     client::{Consul, segment},
     imported::{HealthStatus, ImportedInstance, decode_members},
     reads::{Answer, Blocking},
+    site::ServiceRef,
 };
-use crate::{
-    display,
-    servers::{Error, Reply, Request},
-};
-
-/// A service to import.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ServiceRef {
-    /// `None` is the servers' own.
-    pub datacenter: Option<CompactString>,
-    /// In lower case.
-    pub name: CompactString,
-}
-
-impl fmt::Display for ServiceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&display::excerpt(&self.name, 255))?;
-        self.datacenter.iter().try_for_each(|datacenter| write!(f, " in datacenter {datacenter}"))
-    }
-}
+use crate::servers::{Error, Reply, Request};
 
 /// The lower-cased IDs of the instances that have a check in one state, by lower-cased node. The empty ID is the node.
 #[derive(Default)]
@@ -89,9 +69,13 @@ impl Consul {
     ) -> Result<Answer<Box<[ImportedInstance]>>, Error> {
         // Any `near` keeps a blocking query off the streaming backend, which ignores `consistent`, doesn't mark what
         // ACLs hide, and can answer with nothing after a change of policy.
-        let parameters =
-            [("near", Some("catalog-sync")), ("dc", service.datacenter.as_deref()), ("ns", self.namespace())];
-        let is_remote = service.datacenter.is_some();
+        let parameters = [
+            ("near", Some("catalog-sync")),
+            ("dc", service.site.datacenter()),
+            ("peer", service.site.peer()),
+            ("ns", self.namespace()),
+        ];
+        let is_remote = service.site.datacenter().is_some();
         let decode = move |reply: &Reply| decode_members(reply, is_remote);
         self.read(&format!("/v1/health/service/{}", segment(&service.name)), &parameters, blocking, decode).await
     }

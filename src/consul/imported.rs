@@ -1,6 +1,6 @@
 //! An instance of a service that is imported, read as Consul's own DNS reads it.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
@@ -12,6 +12,11 @@ use super::{
     model::{NamedPort, Weights, null_as_default},
 };
 use crate::servers::{Error, Reply};
+
+/// The name of the check that carries a pod's readiness, as consul-k8s has it.
+pub const READINESS_CHECK: &str = "Kubernetes Readiness Check";
+/// A peer merges all of an instance's checks into one of this name.
+const MERGED_CHECK: &str = "overall-check";
 
 /// A check's status. That of an instance is the greatest among its own and its node's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -43,6 +48,8 @@ pub struct ImportedInstance {
     pub status: HealthStatus,
     /// Its weight in its present state is 0.
     pub is_weightless: bool,
+    /// It has the `READINESS_CHECK`, or for a peer's instance, any.
+    pub has_readiness_check: bool,
 }
 
 impl ImportedInstance {
@@ -84,8 +91,8 @@ struct Entry<'a> {
     node: NodeReply,
     #[serde(borrow)]
     service: ServiceReply<'a>,
-    #[serde(default, deserialize_with = "null_as_default")]
-    checks: Vec<CheckReply>,
+    #[serde(borrow, default, deserialize_with = "null_as_default")]
+    checks: Vec<CheckReply<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -158,12 +165,14 @@ fn first_of<'a>(preferred: [&'a str; 2], otherwise: [&'a str; 2]) -> [&'a str; 2
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct CheckReply {
+struct CheckReply<'a> {
+    #[serde(borrow, default)]
+    name: Cow<'a, str>,
     #[serde(default)]
     status: CompactString,
 }
 
-impl CheckReply {
+impl CheckReply<'_> {
     fn status(&self) -> HealthStatus {
         match self.status.as_str() {
             "passing" => HealthStatus::Passing,
@@ -224,6 +233,7 @@ pub(super) fn decode_members(reply: &Reply, is_remote: bool) -> Result<Box<[Impo
             meta: metas[raw_meta].clone(),
             status,
             is_weightless: weight <= 0,
+            has_readiness_check: checks.iter().any(|check| [READINESS_CHECK, MERGED_CHECK].contains(&&*check.name)),
         });
     }
     members.sort_unstable_by(|one, other| (&one.node, &one.id).cmp(&(&other.node, &other.id)));

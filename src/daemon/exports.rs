@@ -97,6 +97,7 @@ impl Exports {
 
     /// What the last term has said about the heartbeat and about earlier tags no longer holds.
     pub fn begin_term(&self, catalog: &Catalog) {
+        self.tracker(catalog).forget_owner();
         if self.config.lease.is_some() && self.config.owner != OwnerSetting::Nobody {
             self.tracker(catalog).set_former_tags(None);
         }
@@ -127,6 +128,7 @@ impl Exports {
             }
         };
         outage.end();
+        tracker.set_owner(owner);
         let parts = Parts { tracker, catalog, preflight: &self.preflight, heartbeat: &self.heartbeat, status };
         tokio::select! {
             biased;

@@ -46,7 +46,7 @@ pub async fn run(config: Config, consul: Consul, status: &Status, signals: &mut 
     let mut tasks = JoinSet::new();
     tasks.spawn(admin::serve(&config.admin, replica.observed()).await.map_err(Exit::Misconfigured)?);
     info!("catalog-sync {} started", env!("CARGO_PKG_VERSION"));
-    tasks.spawn(publish_events(connected.client, status.conditions.clone(), interval));
+    tasks.spawn(publish_events(connected.client, status.clone(), interval));
     tasks.spawn(replica.clone().watch_kubernetes());
     let resign = CancellationToken::new();
     let election = election.map(|election| tokio::spawn(election.run(resign.clone())));

@@ -22,6 +22,7 @@ use tonic::transport::Channel;
 use super::{
     consul_acl::{FakeAcl, Reader},
     consul_catalog::FakeCatalog,
+    consul_sites::{FakeSite, SiteFault},
     latency::Latency,
 };
 use crate::{
@@ -67,6 +68,8 @@ pub struct State {
     pub acl: FakeAcl,
     /// Another datacenter that the servers know. It has the same catalog.
     pub remote: Option<&'static str>,
+    /// Those with catalogs of their own, each as `catalog-sync/import-datacenter` names it.
+    pub sites: BTreeMap<String, FakeSite>,
     /// The name and the version of each agent.
     pub agents: Vec<(&'static str, &'static str)>,
     /// The answer to everything under `/v1/internal`.
@@ -126,6 +129,12 @@ impl FakeConsul {
             catalog.apply(op).unwrap();
         }
         self.changed.send_replace(());
+    }
+
+    /// Makes the site too, unless it exists.
+    pub fn change_site(&self, site: &str, change: impl FnOnce(&mut FakeSite)) {
+        change(self.state().sites.entry(site.into()).or_default());
+        self.write(&[]);
     }
 
     /// Ends the sessions that are not renewed, as the leader's timers do. Never ends.
@@ -207,13 +216,21 @@ impl FakeConsul {
             let delay = self.state().write_delay;
             sleep(WRITE_TIME + delay).await;
         }
-        let fault = self.state().faults.get(&server).copied();
         let datacenter = query.get("dc").filter(|name| *name != "dc1");
+        let site_fault = || self.state().sites.get(&**datacenter?)?.fault;
+        while site_fault() == Some(SiteFault::Frozen) {
+            self.changed.subscribe().changed().await.ok();
+        }
+        let peer = query.get("peer").map(|name| format!("peer:{name}"));
+        let site = self.state().sites.get(peer.as_deref().or(datacenter.map(|name| &**name)).unwrap_or("")).cloned();
+        let fault = self.state().faults.get(&server).copied();
         let mut reader = self.state().acl.reader(request.token.as_ref().map(Token::expose), datacenter.is_some());
         let (status, body) = match fault {
             Some(Fault::Down) => return Err(Error::Connect("connection refused".into())),
             Some(Fault::Frozen) => pending().await,
             Some(Fault::NoLeader) => (500, json!("No cluster leader")),
+            None if site_fault() == Some(SiteFault::Down) => (500, json!("No path to datacenter")),
+            None if let Some(site) = site => self.state().route_to(&site, server, path, &request, &mut reader),
             None if datacenter.is_some_and(|name| Some(&**name) != self.state().remote) => {
                 (500, json!("No path to datacenter"))
             }
@@ -243,6 +260,27 @@ impl State {
             is_http2: self.speaks_http2,
             connected: *self.started.get_or_insert_with(Instant::now),
             body: body.to_string().into(),
+        }
+    }
+
+    /// Without such a site, `peer` is ignored, as by servers that are too old for it.
+    fn route_to(
+        &mut self,
+        site: &FakeSite,
+        server: IpAddr,
+        path: &str,
+        request: &Request,
+        reader: &mut Reader,
+    ) -> Response {
+        match path.trim_start_matches("/v1/").split('/').collect::<Vec<_>>()[..] {
+            ["health", "service", name] if site.fault == Some(SiteFault::Hidden) && !site.health(name).is_empty() => {
+                reader.miss_something();
+                (200, json!([]))
+            }
+            ["health", "service", name] => (200, site.health(name).into()),
+            ["health", "state", "critical"] => (200, site.critical_checks()),
+            ["health", "state", _] => (200, json!([])),
+            _ => self.route(server, path, request, reader),
         }
     }
 
@@ -325,6 +363,9 @@ impl State {
                 return (if entries.is_empty() { 404 } else { 200 }, json!(entries));
             }
             ["session", ref rest @ ..] => return self.session(rest, &body),
+            ["peering", name] => {
+                return self.sites.get(&format!("peer:{name}")).map_or((404, Value::Null), FakeSite::peering);
+            }
             ["namespace", _] => json!({}),
             ["txn"] => return self.transact(server, body.as_array().unwrap()),
             _ => panic!("the fake has no route {path}"),

@@ -71,6 +71,10 @@ impl Reader {
         self.sees_one("node", node) && self.sees_one("service", service)
     }
 
+    pub(super) fn miss_something(&mut self) {
+        self.has_missed_something = true;
+    }
+
     pub(super) fn is_told_of_filtering(&self) -> bool {
         self.has_missed_something && !self.is_anonymous && !self.acl.resolves_no_token
     }

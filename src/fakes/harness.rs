@@ -98,11 +98,7 @@ impl Harness {
     }
 
     pub fn publish_events(&mut self) {
-        self.tasks.spawn(publish_events(
-            self.kubernetes.client(),
-            self.status.conditions.clone(),
-            Duration::from_secs(30),
-        ));
+        self.tasks.spawn(publish_events(self.kubernetes.client(), self.status.clone(), Duration::from_secs(30)));
     }
 
     /// Returns the operations that the new replica writes to Consul.
@@ -155,13 +151,36 @@ impl Harness {
         self.kubernetes.list("services").iter().filter_map(line).collect()
     }
 
-    /// "address:port" for each endpoint of the Service, sorted, with `!` in front if it is not ready.
+    /// "address:port" for each endpoint of the Service, sorted, with `!` in front if it is not ready, or `~` if it waits.
     pub fn endpoints(&self, service: &str) -> Vec<String> {
+        Self::endpoints_in(self.kubernetes.list("endpointslices"), service)
+    }
+
+    /// The same for our slices alone.
+    pub fn imported_endpoints(&self, service: &str) -> Vec<String> {
+        let mut slices = self.kubernetes.list("endpointslices");
+        slices.retain(|slice| slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"] == "catalog-sync");
+        Self::endpoints_in(slices, service)
+    }
+
+    /// "reason: note" for each Event of a switch, in order.
+    pub fn switches(&self) -> Vec<String> {
+        let mut events = self.kubernetes.list("events");
+        events.retain(|event| text(&event["reason"]).starts_with("ImportFailed"));
+        events.sort_by_key(|event| text(&event["metadata"]["resourceVersion"]).parse::<u64>().unwrap());
+        events.iter().map(|event| format!("{}: {}", text(&event["reason"]), text(&event["note"]))).collect()
+    }
+
+    fn endpoints_in(slices: Vec<Value>, service: &str) -> Vec<String> {
         let mut lines = Vec::new();
-        for slice in self.kubernetes.list("endpointslices") {
+        for slice in slices {
             let is_its = slice["metadata"]["labels"]["kubernetes.io/service-name"] == service;
             for endpoint in slice["endpoints"].as_array().filter(|_| is_its).into_iter().flatten() {
-                let mark = if endpoint["conditions"]["ready"] == true { "" } else { "!" };
+                let mark = match ["ready", "serving", "terminating"].map(|key| endpoint["conditions"][key] == true) {
+                    [true, ..] => "",
+                    [false, true, true] => "~",
+                    [false, ..] => "!",
+                };
                 lines.push(format!("{mark}{}:{}", text(&endpoint["addresses"][0]), slice["ports"][0]["port"]));
             }
         }

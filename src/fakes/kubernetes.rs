@@ -41,14 +41,16 @@ pub struct Written {
 struct Pattern {
     key: Key,
     except_namespace: Option<String>,
-    /// From the kinds of label selector that we send: `KEY=VALUE` and `KEY in (VALUE,...)`.
-    label: Option<(String, Vec<String>)>,
+    /// From the kinds of label selector that we send: `KEY=VALUE` and `KEY!=VALUE`.
+    label: Option<(String, String)>,
 }
 
 impl Pattern {
     fn selects(&self, key: &Key, labels: &Value) -> bool {
-        let has_label =
-            self.label.as_ref().is_none_or(|(label, values)| values.iter().any(|value| labels[label] == **value));
+        let has_label = self.label.as_ref().is_none_or(|(label, value)| match label.strip_suffix('!') {
+            Some(label) => labels[label] != **value,
+            None => labels[label] == **value,
+        });
         has_label
             && self.except_namespace.as_ref() != Some(&key[1])
             && self.key.iter().zip(key).all(|(wanted, part)| wanted.is_empty() || wanted == part)
@@ -269,14 +271,11 @@ impl FakeKubernetes {
         if head.method == Method::GET && key[2].is_empty() {
             let field = |start| query.get("fieldSelector").and_then(|field| field.strip_prefix(start));
             key[2] = field("metadata.name=").unwrap_or_default().into();
-            let label =
-                query.get("labelSelector").and_then(|label| label.split_once('=').or(label.split_once(" in (")));
+            let label = query.get("labelSelector").and_then(|label| label.split_once('='));
             let pattern = Pattern {
                 key,
                 except_namespace: field("metadata.namespace!=").map(Into::into),
-                label: label.map(|(label, values)| {
-                    (label.into(), values.trim_end_matches(')').split(',').map(Into::into).collect())
-                }),
+                label: label.map(|(label, value)| (label.into(), value.into())),
             };
             if query.contains_key("watch") {
                 return Ok(self.watch(pattern, number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap()));

@@ -6,12 +6,14 @@ mod consul;
 mod consul_acl;
 mod consul_catalog;
 mod consul_keys;
+mod consul_sites;
 mod harness;
 mod kubernetes;
 mod latency;
 
 pub use consul::{FakeConsul, Fault};
 pub use consul_catalog::FakeCatalog;
+pub use consul_sites::SiteFault;
 pub use harness::{Harness, settle};
 pub use kubernetes::{Backup, FakeKubernetes, Written};
 pub use latency::Latency;

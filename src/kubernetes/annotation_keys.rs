@@ -21,6 +21,7 @@ pub const IMPORT: &str = "catalog-sync/import";
 pub const IMPORT_TAG: &str = "catalog-sync/import-tag";
 pub const IMPORT_META: &str = "catalog-sync/import-meta";
 pub const IMPORT_PASSING: &str = "catalog-sync/import-passing";
+pub const IMPORT_BELOW: &str = "catalog-sync/import-below";
 pub const IMPORT_DATACENTER: &str = "catalog-sync/import-datacenter";
 
 pub const SOURCE_NAME: &str = "catalog-sync/consul-service";
@@ -29,7 +30,7 @@ pub const INSTALLATION: &str = "catalog-sync/installation";
 
 const OWN_PREFIX: &str = "catalog-sync/";
 const FROM_CONSUL_K8S: [&str; 5] = [SYNC, NAME, PORT, TAGS, WEIGHT];
-const OWN: [&str; 12] = [
+const OWN: [&str; 13] = [
     ADDRESS,
     PODS_NAME,
     PORT_NAMES,
@@ -41,6 +42,7 @@ const OWN: [&str; 12] = [
     IMPORT_TAG,
     IMPORT_META,
     IMPORT_PASSING,
+    IMPORT_BELOW,
     IMPORT_DATACENTER,
 ];
 pub const WRITTEN_BY_US: [&str; 3] = [SOURCE_NAME, SOURCE_DATACENTER, INSTALLATION];

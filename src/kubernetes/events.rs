@@ -1,4 +1,4 @@
-//! Turns the conditions of a Service into Events on it, so that `kubectl describe` says why.
+//! Turns the conditions and the switches of a Service into Events on it, so that `kubectl describe` says why.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -26,7 +26,7 @@ use crate::{
     display,
     fingerprint::fingerprint,
     object_key::ObjectKey,
-    status::{Conditions, Reason, Subject},
+    status::{Conditions, Reason, Status, Subject, Switch, SwitchKind, Switches},
 };
 
 /// Kubernetes refuses a note of more than 1 kB.
@@ -47,8 +47,42 @@ struct Warning {
     message: String,
 }
 
-/// Keeps an Event on each Service for as long as it has a condition. Never ends.
-pub async fn publish_events(client: Client, conditions: Conditions, interval: Duration) {
+/// Never ends.
+pub async fn publish_events(client: Client, status: Status, interval: Duration) {
+    tokio::join!(
+        publish_switches(&client, &status.switches),
+        publish_conditions(client.clone(), status.conditions, interval)
+    );
+}
+
+/// Writes one Event for each. Its name stays the same between tries, so a lost answer makes no second one.
+async fn publish_switches(client: &Client, switches: &Switches) {
+    loop {
+        let Switch { service, uid, kind, message } = switches.next().await;
+        let (severity, reason) = match kind {
+            SwitchKind::Failover => ("Warning", "ImportFailedOver"),
+            SwitchKind::Failback => ("Normal", "ImportFailedBack"),
+        };
+        let event = Event {
+            type_: Some(severity.into()),
+            action: Some("Import".into()),
+            reason: Some(reason.into()),
+            ..event_on(&service, &uid, &message, fastrand::u64(..1 << 48))
+        };
+        let (api, mut backoff) = (Api::<Event>::namespaced(client.clone(), &service.namespace), Backoff::slow());
+        while let Err(error) = client::within(client::CALL_LIMIT, api.create(&PostParams::default(), &event)).await {
+            let status = client::status(&error);
+            if status == Some(StatusCode::CONFLICT) || status.map(Retry::after) == Some(Retry::Useless) {
+                debug!("no further Event on Service {service}: {}", client::diagnose(&error));
+                break;
+            }
+            sleep(client::pause_after(&error, &mut backoff)).await;
+        }
+    }
+}
+
+/// Keeps an Event on each Service for as long as it has a condition.
+async fn publish_conditions(client: Client, conditions: Conditions, interval: Duration) {
     let refresh = (interval * COMPARISONS_PER_REFRESH).min(LONGEST_REFRESH);
     let (mut changes, mut backoff) = (conditions.changes(), Backoff::slow());
     // When each is due again, and how often it has been written.
@@ -112,15 +146,20 @@ async fn publish(client: &Client, warning: &Warning, count: i32) -> kube::Result
 }
 
 fn event(Warning { service, uid, action, reason, message }: &Warning) -> Event {
-    // The name follows from the content, so that a restart or a new leader doesn't say it again.
-    let name = format!("{}.{:012x}", service.name, fingerprint(&[uid, message]));
     let (initial, rest) = <&str>::from(*reason).split_at(1);
     Event {
-        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-        event_time: Some(MicroTime(Timestamp::now())),
         type_: Some("Warning".into()),
         action: Some((*action).into()),
         reason: Some(format!("{action}{}{rest}", initial.to_uppercase())),
+        // The name follows from the content, so that a restart or a new leader doesn't say it again.
+        ..event_on(service, uid, message, fingerprint(&[uid, message]))
+    }
+}
+
+fn event_on(service: &ObjectKey, uid: &str, message: &str, suffix: u64) -> Event {
+    Event {
+        metadata: ObjectMeta { name: Some(format!("{}.{suffix:012x}", service.name)), ..ObjectMeta::default() },
+        event_time: Some(MicroTime(Timestamp::now())),
         note: Some(display::excerpt(message, NOTE_BYTES)),
         reporting_controller: Some("catalog-sync".into()),
         reporting_instance: Some("catalog-sync".into()),

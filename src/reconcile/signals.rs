@@ -5,7 +5,10 @@ use std::sync::{Arc, atomic::AtomicBool};
 use compact_str::CompactString;
 use tokio::sync::{Notify, watch};
 
-use crate::{kubernetes::Changed, subscription::Subscription};
+use crate::{
+    catalog::NodeStore, consul::ImportedInstance, kubernetes::Changed, object_key::ObjectKey,
+    subscription::Subscription,
+};
 
 /// How the watchers of heartbeats see this installation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,9 +45,19 @@ pub trait ExportedNames: Send + Sync {
     /// For a lower-cased name, in the Consul namespace that imports come from.
     fn look_up(&self, name: &str) -> Exported;
 
+    /// Those of a name's instances, in the servers' own datacenter, that this Service has not exported. `None` until a
+    /// leader knows which nodes and tags are this installation's.
+    fn not_exported_by<'m>(
+        &self,
+        service: &ObjectKey,
+        name: &str,
+        instances: &'m [ImportedInstance],
+        nodes: &NodeStore,
+    ) -> Option<Vec<&'m ImportedInstance>>;
+
     /// Whether exports may still carry this tag, which was ours before `-consul-k8s-tag` changed.
     fn may_be_former_tag(&self, tag: &str) -> bool;
 
-    /// Gets each name that is no longer exported, and `All` after a list or a change of the former tags.
+    /// Gets each name that is no longer exported, and `All` after a list or a change of the owner or the former tags.
     fn subscribe(&self) -> Arc<Subscription<Changed<CompactString>>>;
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt};
 
 use super::features::{ConsulNamespaces, Exporting, Features, HeartbeatKeys};
-use crate::consul::{ANY_NAME, Consul, Right};
+use crate::consul::{ANY_NAME, Consul, Error, Right};
+
+/// The rule without which a dead peer goes unnoticed.
+pub const PEERING_RULE: &str = r#"peering = "read""#;
 
 pub fn to_write_node(node: &str) -> Right {
     Right::new("node", node, "write")
@@ -20,6 +23,13 @@ pub fn to_export(service: &str) -> Right {
 /// To read a `service` or a `node`, in the namespace that imports come from.
 pub fn to_import(consul: &Consul, resource: &'static str, name: &str) -> Right {
     Right::new(resource, name, "read").in_namespace(consul.namespace())
+}
+
+/// A rule for the one name is not enough: it takes read on all services and nodes, or write on any service. `None` if
+/// the servers can't be asked.
+pub async fn may_import_from_peers(consul: &Consul) -> Result<Option<bool>, Error> {
+    let rights = [to_import(consul, "service", ANY_NAME), to_import(consul, "node", ANY_NAME), to_export(ANY_NAME)];
+    Ok(consul.authorize(None, &rights).await?.map(|allowed| matches!(allowed[..], [true, true, _] | [_, _, true])))
 }
 
 pub fn to_read_key(key: &str) -> Right {

@@ -8,8 +8,8 @@ mod features;
 mod kubernetes;
 
 pub use consul::{
-    Purpose, Rule, for_heartbeat, for_imports, needed, render, to_export, to_import, to_keep_heartbeat, to_read_key,
-    to_read_node, to_watch_heartbeats, to_write_key, to_write_node,
+    PEERING_RULE, Purpose, Rule, for_heartbeat, for_imports, may_import_from_peers, needed, render, to_export,
+    to_import, to_keep_heartbeat, to_read_key, to_read_node, to_watch_heartbeats, to_write_key, to_write_node,
 };
 pub use features::{ConsulNamespaces, Exporting, Features, HeartbeatKeys, Importing};
 pub use kubernetes::{Need, in_write_namespace, kubernetes_needs};

@@ -11,6 +11,7 @@ use super::{
     ensure,
     faults::Fault,
     safety::endpoints,
+    sources,
     world::{TAKEN_NAME, World},
 };
 use crate::{fakes::Harness, fixtures::text, status::Reason};
@@ -66,6 +67,7 @@ impl Side<'_> {
         self.check_exports()?;
         self.check_imports()?;
         self.check_declared()?;
+        sources::check(self.place, self.world)?;
         let beats: Vec<_> = self.heartbeats().iter().map(|key| key["Session"].is_string()).collect();
         // A key that a restore has brought back is removed only once a watcher acts on it.
         let is_restored = self.world.was_restored && !cluster.flags.heartbeat;

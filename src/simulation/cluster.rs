@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::catalog::Entry;
+use super::{catalog::Entry, sources};
 use crate::{
     fakes::{FakeConsul, FakeKubernetes, Harness, Latency},
     fixtures::{service, slice},
@@ -99,6 +99,7 @@ impl Flags {
             self.heartbeat.then_some("-heartbeat=20s"),
             self.multiport.then_some("-consul-multiport"),
             self.declarations.then_some("-import-into-namespace=team"),
+            self.declarations.then_some("-import-into-namespace=shop"),
             typo,
         ];
         arguments.extend(switches.into_iter().flatten().map(String::from));
@@ -154,6 +155,7 @@ pub struct Cluster {
     pub apps: BTreeMap<&'static str, App>,
     /// The Consul names that a Service `team/use-NAME` imports.
     pub declared: BTreeSet<&'static str>,
+    pub import: Option<sources::Import>,
     /// Every pod that there ever was, with its app.
     pub app_of: BTreeMap<String, &'static str>,
     /// The pods that are gone or not ready.
@@ -187,6 +189,7 @@ impl Cluster {
             kubernetes,
             apps: BTreeMap::new(),
             declared: BTreeSet::new(),
+            import: None,
             app_of: BTreeMap::new(),
             down_since: BTreeMap::new(),
             disturbances: Disturbances::default(),
@@ -293,7 +296,12 @@ impl Cluster {
     fn manifests(&self, name: &str) -> [Value; 2] {
         let app = self.apps.get(name).cloned().unwrap_or_default();
         let (key, shared_name) = (format!("{}/{name}", namespace_of(name)), self.consul_name(name));
+        let import = self.import.as_ref().filter(|_| name == sources::APP);
+        let sites = import.map(|import| import.sites.join(", "));
         let annotations = [
+            import.and(Some(("catalog-sync/import", name))),
+            import.and_then(|import| Some(("catalog-sync/import-below", import.below?))),
+            sites.as_deref().map(|sites| ("catalog-sync/import-datacenter", sites)),
             Some(("port", if app.uses_second_port { "rpc" } else { "http" })),
             (name == "canary").then_some(("name", shared_name.as_str())),
             app.role.map(|role| ("tags", role)),
@@ -303,8 +311,9 @@ impl Cluster {
         ];
         let pod = |(address, is_ready): (&String, &bool)| format!("{}{address}", if *is_ready { "" } else { "!" });
         let pods: Vec<_> = app.pods.iter().map(pod).collect();
+        let spec = json!({"spec": {"selector": {"app": name}}});
         [
-            service(&key, &annotations.into_iter().flatten().collect::<Vec<_>>(), json!({})),
+            service(&key, &annotations.into_iter().flatten().collect::<Vec<_>>(), spec),
             slice(&format!("{key}.a"), &pods.iter().map(String::as_str).collect::<Vec<_>>()),
         ]
     }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     Verdict,
     safety::check_writes,
+    sources,
     world::{OTHER_SERVICES, World},
 };
 use crate::{fakes, fixtures::text};
@@ -29,6 +30,7 @@ pub enum Fault {
     Hidden(&'static str),
     /// Every look-up of a host name times out.
     DnsIsOut,
+    SiteIsOut(&'static str, fakes::SiteFault),
 }
 
 impl Fault {
@@ -47,10 +49,11 @@ impl Fault {
 }
 
 pub async fn begin(world: &mut World, place: usize) -> Verdict {
+    let of_site = sources::any_fault(world);
     let rng = &mut world.rng;
     let outage = rng.choice([fakes::Fault::Down, fakes::Fault::Frozen, fakes::Fault::NoLeader]).unwrap();
     let cluster = &mut world.clusters[place];
-    let faults = match rng.u8(..19) {
+    let faults = match rng.u8(..22) {
         0 => vec![Fault::ConsulIsOut(place, outage)],
         1 => vec![Fault::ConsulIsOut(0, outage), Fault::ConsulIsOut(1, outage)],
         2 | 3 => {
@@ -73,6 +76,7 @@ pub async fn begin(world: &mut World, place: usize) -> Verdict {
         }
         13 => vec![Fault::Hidden(rng.choice(["cache", "queue"]).unwrap())],
         14 => vec![Fault::DnsIsOut],
+        15..18 => vec![of_site],
         _ => return strike_once(world, place).await,
     };
     cluster.has_been_blind = true;
@@ -170,6 +174,15 @@ fn impose(world: &mut World) {
                 Fault::Hidden(service) => consul.acl.hidden.push((*service).into()),
                 _ => {}
             }
+        }
+    }
+    for site in sources::FAR_SITES {
+        let fault = faults.iter().find_map(|fault| match fault {
+            Fault::SiteIsOut(name, how) if *name == site => Some(*how),
+            _ => None,
+        });
+        if world.consul.state().sites[site].fault != fault {
+            world.consul.change_site(site, |site| site.fault = fault);
         }
     }
     for (place, cluster) in world.clusters.iter_mut().enumerate() {

@@ -12,6 +12,7 @@ mod cluster;
 mod events;
 mod faults;
 mod safety;
+mod sources;
 mod world;
 
 use std::{env, fmt::Write, ops::Range, thread, time::Duration};

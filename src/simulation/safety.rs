@@ -11,7 +11,7 @@ use super::{
     Verdict,
     catalog::{Entry, entries},
     cluster::{Cluster, INTRUDER, STEADY_APPS, WRONG_PREFIX},
-    ensure,
+    ensure, sources,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
 };
 use crate::{fakes::Written, fixtures::text};
@@ -53,7 +53,11 @@ pub fn check_writes(world: &mut World) -> Verdict {
             let object = object.as_ref().unwrap();
             let (name, endpoints) = (text(&object["metadata"]["name"]), endpoints(object));
             world.note_write(written.at, format!("{} {verb} {name} {endpoints:?}", world.clusters[place].name));
-            check_import(&written, place, world)?;
+            if sources::is_its_slice(object) {
+                sources::check_write(&written, &world.clusters[place], world)?;
+            } else {
+                check_import(&written, place, world)?;
+            }
         }
     }
     Ok(())

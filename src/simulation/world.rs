@@ -16,7 +16,7 @@ use super::{
     catalog::{Entry, address_of, entries, host_name_of},
     cluster::{Cluster, Disturbances, OTHER_APPS, ROLES, STEADY_APPS},
     faults::Fault,
-    safety,
+    safety, sources,
 };
 use crate::{
     fakes::{FakeCatalog, FakeConsul, Latency},
@@ -102,6 +102,9 @@ impl World {
     }
 
     fn populate(&mut self) {
+        for site in sources::FAR_SITES {
+            self.consul.change_site(site, |_| {});
+        }
         for service in STEADY_SERVICES.into_iter().chain([TAKEN_NAME]).chain(OTHER_SERVICES) {
             if !OTHER_SERVICES.contains(&service) || self.rng.u8(..4) > 0 {
                 self.add_machine(service);
@@ -121,6 +124,9 @@ impl World {
             }
             cluster.start(0);
             cluster.start(1);
+        }
+        for place in [0, 1].repeat(4) {
+            sources::change(self, place);
         }
     }
 

@@ -2,11 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
-    core::Collector,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder, core::Collector,
 };
+use strum::VariantArray;
 
-use super::{Action, Side};
+use super::{Action, Side, SwitchKind};
 
 const LAG_BUCKETS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 
@@ -27,6 +28,7 @@ pub struct Metrics {
     pub(super) last_sync: GaugeVec,
     last_mass_removal: GaugeVec,
     pub(super) pending: IntGaugeVec,
+    pub(super) switches: IntCounterVec,
     pub consul_status: IntGauge,
     pub objects: IntGaugeVec,
     pub problems: IntGaugeVec,
@@ -71,6 +73,11 @@ impl Metrics {
         for side in [Side::Consul, Side::Kubernetes] {
             last_mass_removal.with_label_values(&[side.direction()]);
         }
+        let switches = ours("import_switches_total", "Times that the calls of an import have gone to another source");
+        let switches = add(&registry, IntCounterVec::new(switches, &["kind"]))?;
+        for kind in SwitchKind::VARIANTS {
+            switches.with_label_values(&[<&str>::from(kind)]);
+        }
         gauges("build_info", "The running version", "version")?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
             to_consul: writes(Side::Consul)?,
@@ -99,6 +106,7 @@ impl Metrics {
             leader: gauge("leader", "1 on the replica that writes")?,
             ready: gauge("ready", "1 while /readyz succeeds")?,
             last_mass_removal,
+            switches,
             registry,
         })
     }

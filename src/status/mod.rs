@@ -13,6 +13,7 @@ mod readiness;
 mod recorder;
 mod registry;
 mod remedies;
+mod switches;
 
 pub use change::{Action, Change, Field, Side};
 pub use change_log::RecentChange;
@@ -25,3 +26,4 @@ pub use readiness::{Blocker, Readiness};
 pub use recorder::Recorder;
 pub use registry::Status;
 pub use remedies::{Remedies, command_hint};
+pub use switches::{Switch, SwitchKind, Switches};

@@ -6,6 +6,7 @@ use super::{
     change::{Action, Change, Side},
     metrics::unix_time,
     registry::Status,
+    switches::Switch,
 };
 
 /// One controller's writes, lag and backlog. Dropping it withdraws the gauges, as on losing the Lease.
@@ -27,6 +28,11 @@ impl Recorder {
             self.status.metrics.writes(self.side, change.action, true).inc();
         }
         self.status.changes.record(change);
+    }
+
+    pub fn switched(&self, switch: Switch) {
+        self.status.metrics.switches.with_label_values(&[<&str>::from(switch.kind)]).inc();
+        self.status.switches.record(switch);
     }
 
     pub fn failed(&self, action: Action) {

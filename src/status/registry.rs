@@ -8,6 +8,7 @@ use super::{
     liveness::Liveness,
     metrics::Metrics,
     readiness::{Blocker, Readiness},
+    switches::Switches,
 };
 
 /// All that the process says about itself. Each part reports into it, and the admin port reads it.
@@ -17,13 +18,14 @@ pub struct Status {
     pub readiness: Readiness,
     pub liveness: Liveness,
     pub changes: ChangeLog,
+    pub switches: Switches,
     pub metrics: Arc<Metrics>,
 }
 
 impl Status {
     pub fn new() -> prometheus::Result<Self> {
-        let (conditions, readiness, liveness, changes) = Default::default();
-        Ok(Self { conditions, readiness, liveness, changes, metrics: Arc::new(Metrics::new()?) })
+        let (conditions, readiness, liveness, changes, switches) = Default::default();
+        Ok(Self { conditions, readiness, liveness, changes, switches, metrics: Arc::new(Metrics::new()?) })
     }
 
     pub fn blocker(&self) -> Blocker {

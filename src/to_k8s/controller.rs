@@ -1,6 +1,10 @@
 //! The import loop: take in what changed on either side, plan those Services, write a few at a time.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use compact_str::CompactString;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -21,13 +25,13 @@ use super::{
 };
 use crate::{
     backoff::Retry,
-    catalog::{Catalog, HealthCache, HealthChange, follow_health},
+    catalog::{Catalog, HealthCache, HealthChange, Interest, follow_health},
     consul,
     consul::ServiceRef,
     kubernetes::{Changed, client},
     object_key::ObjectKey,
     reconcile::{Dependents, ExportedNames, Lane, Limiter, Preflight, Trigger, WorkQueue},
-    status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Reporter, Side, Status, Subject},
+    status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Reporter, Side, Status, Subject, Switch},
     subscription::Publisher,
 };
 
@@ -56,6 +60,7 @@ struct Attempt {
     refused: Option<RefusedAddresses>,
     /// Those of its plan.
     conditions: Vec<Condition>,
+    switch: Option<Switch>,
 }
 
 enum Finished {
@@ -73,7 +78,9 @@ struct Controller<'a> {
     queue: WorkQueue<ObjectKey, ()>,
     dependents: Dependents<Dependency, ObjectKey>,
     /// What each Service has asked `health` to follow.
-    sources: HashMap<ObjectKey, ServiceRef>,
+    sources: HashMap<ObjectKey, Box<[ServiceRef]>>,
+    /// When a timer of a Service's plan runs out.
+    timers: BTreeSet<(Instant, ObjectKey)>,
     expectations: Expectations,
     /// They wait for the confirmation in flight, and then share the next.
     questions: Vec<(DeletionCheck, Trigger)>,
@@ -91,7 +98,7 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
     let Parts { config, informer, catalog, exports, preflight, status } = parts;
     let writer = Writer(informer.stores.reflector.client.clone());
     let mut controller = Controller {
-        planner: Planner::new(&config.rules, informer, exports),
+        planner: Planner::new(&config.rules, informer, exports, &catalog.nodes).with_timers(),
         interval: config.interval,
         catalog,
         health: catalog.new_health_cache(config.interval),
@@ -99,6 +106,7 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         queue: WorkQueue::new(config.interval),
         dependents: Dependents::new(),
         sources: HashMap::new(),
+        timers: BTreeSet::new(),
         expectations: Expectations::default(),
         questions: Vec::new(),
         is_confirming: false,
@@ -134,6 +142,7 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         while let Some(service) = controller.expectations.take_overdue() {
             controller.queue.finish(&service);
         }
+        controller.on_timers();
         if controller.queue.poll_timers() {
             controller.resync();
         }
@@ -141,7 +150,8 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         let resumes = controller.throttle.resumes();
         let has_more = !controller.plan_a_while();
         controller.after_planning();
-        let due = resumes.into_iter().chain(controller.expectations.next_deadline()).min();
+        let timer = controller.timers.first().map(|(due, _)| *due);
+        let due = [resumes, timer, controller.expectations.next_deadline()].into_iter().flatten().min();
         tokio::select! {
             Some(finished) = controller.in_flight.next() => controller.finish(finished),
             () = yield_now(), if has_more => {}
@@ -203,10 +213,23 @@ impl<'a> Controller<'a> {
 
     fn on_kubernetes_change(&mut self, kind: Kind, service: ObjectKey, seen: Instant) {
         self.finish_if_seen(&service);
-        if kind == Kind::Service && matches!(self.subject(&service), Subject::Declared(..)) {
+        let is_event = match (kind, self.stores().services.objects().get(&service)) {
+            (Kind::Service, Some(ServiceOwner::Declared(_))) => true,
+            (Kind::OtherSlice, Some(owner)) => owner.has_own_pods(),
+            _ => false,
+        };
+        if is_event {
             self.add_event(service, seen);
         } else {
             self.queue.add(service, Trigger::Drift);
+        }
+    }
+
+    fn on_timers(&mut self) {
+        while self.timers.first().is_some_and(|(due, _)| *due <= Instant::now())
+            && let Some((due, service)) = self.timers.pop_first()
+        {
+            self.add_event(service, due);
         }
     }
 
@@ -311,7 +334,9 @@ impl<'a> Controller<'a> {
     fn plan(&mut self, service: &ObjectKey) -> Plan {
         let (list, health) = (self.catalog.list.get(), self.health.store());
         let plan = |hold| list.as_ref().map(|list| self.planner.plan(service, list, &health, hold)).unwrap_or_default();
-        self.limiter.policy.filter(service, plan)
+        let plan = self.limiter.policy.filter(service, plan);
+        self.timers.extend(plan.timers.due.map(|due| (due, service.clone())));
+        plan
     }
 
     fn reconcile(&mut self, service: ObjectKey, trigger: Trigger) {
@@ -321,20 +346,20 @@ impl<'a> Controller<'a> {
         if plan.verdict == Verdict::Unsynced && plan.dependencies.is_empty() {
             return;
         }
-        self.follow(&service, plan.source());
-        let Plan { steps, verdict, conditions, dependencies, .. } = plan;
+        self.follow(&service, &plan);
+        let Plan { steps, verdict, conditions, dependencies, switch, .. } = plan;
         self.dependents.set(&service, &dependencies);
         match verdict {
             _ if (!steps.is_empty() || matches!(verdict, Verdict::Ask(_)))
                 && self.queue.must_wait(&service, trigger) => {}
-            _ if !steps.is_empty() => self.start_write(service, trigger, steps, conditions),
+            _ if !steps.is_empty() => self.start_write(service, trigger, steps, conditions, switch),
             Verdict::Ask(question) => {
                 self.queue.start(&service);
                 self.questions.push((*question, trigger));
             }
             Verdict::Wait => {
                 // An instance that is registered again under another name doesn't wake the query for its old one.
-                self.sources.get(&service).inspect(|source| self.health.read_again(source));
+                self.sources.get(&service).into_iter().flatten().for_each(|source| self.health.read_again(source));
                 self.queue.retry_later(&service);
             }
             Verdict::Unsynced => {}
@@ -342,14 +367,18 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn follow(&mut self, service: &ObjectKey, source: Option<&ServiceRef>) {
-        if self.sources.get(service) == source {
+    fn follow(&mut self, service: &ObjectKey, plan: &Plan) {
+        if self.sources.get(service).into_iter().flatten().eq(plan.followed()) {
             return;
         }
-        self.sources.remove(service).inspect(|earlier| self.health.release(earlier));
-        if let Some(source) = source {
-            self.health.retain(source);
-            self.sources.insert(service.clone(), source.clone());
+        let interest = |all: &[ServiceRef]| if all.len() > 1 { Interest::Ranked } else { Interest::Sole };
+        let sources: Box<[_]> = plan.followed().cloned().collect();
+        sources.iter().for_each(|source| self.health.retain(source, interest(&sources)));
+        if let Some(earlier) = self.sources.remove(service) {
+            earlier.iter().for_each(|source| self.health.release(source, interest(&earlier)));
+        }
+        if !sources.is_empty() {
+            self.sources.insert(service.clone(), sources);
         }
     }
 
@@ -374,7 +403,14 @@ impl<'a> Controller<'a> {
         self.conditions.set(service, conditions.into_iter().chain(conflict));
     }
 
-    fn start_write(&mut self, service: ObjectKey, trigger: Trigger, steps: Vec<Step>, conditions: Vec<Condition>) {
+    fn start_write(
+        &mut self,
+        service: ObjectKey,
+        trigger: Trigger,
+        steps: Vec<Step>,
+        conditions: Vec<Condition>,
+        switch: Option<Switch>,
+    ) {
         self.queue.start(&service);
         self.throttle.start(&service.namespace);
         let writer = self.writer;
@@ -383,7 +419,7 @@ impl<'a> Controller<'a> {
             // A retry follows a refusal that no address was found to be behind.
             let refused =
                 if trigger == Trigger::Retry { None } else { writer.refused_addresses(&service, &outcomes).await };
-            Finished::Write(Attempt { service, trigger, outcomes, refused, conditions })
+            Finished::Write(Attempt { service, trigger, outcomes, refused, conditions, switch })
         };
         self.in_flight.push(write.boxed());
     }
@@ -411,7 +447,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn on_written(&mut self, Attempt { service, trigger, outcomes, refused, mut conditions }: Attempt) {
+    fn on_written(&mut self, Attempt { service, trigger, outcomes, refused, mut conditions, switch }: Attempt) {
         let (service, planned) = (&service, conditions.len());
         let written = || outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
         self.throttle.finish(&service.namespace, outcomes.last().map(|(_, outcome)| outcome));
@@ -425,6 +461,9 @@ impl<'a> Controller<'a> {
                 }
                 Err(error) => conditions.extend(self.on_write_error(service, step, trigger, error)),
             }
+        }
+        if let (Some(switch), Some((_, Ok(())))) = (switch, outcomes.first()) {
+            self.recorder.switched(switch);
         }
         self.expectations.add(service, written().map(|(step, _)| step));
         self.finish_if_seen(service);

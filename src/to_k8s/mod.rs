@@ -18,10 +18,10 @@ mod write;
 pub use config::{Config, Rules};
 pub use controller::{Parts, run};
 pub use lint::{lint, shadowing_import};
-pub use plan::{Plan, Planner, Step, purge};
+pub use plan::{Plan, Planner, SourceState, Step, purge};
 #[cfg(any(test, fuzzing))]
 pub use resources::Declaration;
-pub use resources::{ImportInformer, ServiceOwner};
+pub use resources::{EndpointState, ImportInformer, ServiceOwner};
 pub use survey::{DryRun, survey};
 #[cfg(any(test, fuzzing))]
 pub use translate::Address;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, HealthCache, Listed},
-    consul::{Error, ServiceRef},
+    consul::{Error, ServiceRef, Site},
     object_key::ObjectKey,
     reconcile::{Fate, Hold, RemovalGuard, Survey},
     status::Side,
@@ -46,8 +46,8 @@ impl<'a> DryRun<'a> {
         self.planner.plan(service, self.list, &self.health.store(), hold)
     }
 
-    /// Reads the instances of these Services, and then asks whether the names of their imports are gone.
-    async fn prepare(&mut self, services: &BTreeSet<ObjectKey>) -> Result<(), Error> {
+    /// The sources of these Services that are yet to be read.
+    fn unread(&mut self, services: &BTreeSet<ObjectKey>) -> BTreeSet<ServiceRef> {
         let (rules, list, mut sources) = (self.planner.rules, self.list, BTreeSet::new());
         for service in services {
             let plan = self.plan_one(service, Hold::Off);
@@ -58,15 +58,26 @@ impl<'a> DryRun<'a> {
             // An import that is about to go is not worth following, so its instances stay unread.
             let is_needed = |source: &&ServiceRef| {
                 is_declared
-                    || source.datacenter.is_some()
+                    || source.site != Site::Own
                     || rules.is_kept_by(&source.name, &list.names)
                     || !matches!(plan.verdict, Verdict::Ask(_))
             };
-            sources.extend(plan.source().filter(is_needed).cloned());
+            sources.extend(plan.followed().filter(is_needed).cloned());
         }
-        sources.retain(|source| !self.health.store().known.contains_key(source));
-        self.health.load(sources).await?;
+        sources.retain(|source| self.health.store().is_unread(source));
+        sources
+    }
 
+    /// Reads the instances of these Services, and then asks whether the names of their imports are gone.
+    async fn prepare(&mut self, services: &BTreeSet<ObjectKey>) -> Result<(), Error> {
+        // A reply can show that another source is needed, as when a datacenter turns out to be the servers' own.
+        let mut unread = self.unread(services);
+        while !unread.is_empty() {
+            self.health.load(unread).await?;
+            unread = self.unread(services);
+        }
+
+        let rules = self.planner.rules;
         let check = |service| match self.plan_one(service, Hold::Off).verdict {
             Verdict::Ask(check) => Some(*check),
             _ => None,
@@ -122,7 +133,7 @@ pub async fn survey(parts: Parts<'_>) -> Survey<ObjectKey> {
     loop {
         let list = catalog.list.get().map(|list| list.clone());
         if let (Some(list), true) = (list, is_settled()) {
-            let planner = Planner::new(&config.rules, informer, exports);
+            let planner = Planner::new(&config.rules, informer, exports, &catalog.nodes);
             match DryRun::new(planner, &list, catalog, config.interval).survey(preflight.guard).await {
                 Ok(survey) if is_settled() => return survey,
                 Ok(_) => {}

@@ -1,28 +1,15 @@
 //! `-datacenter`.
 
 use lab::manifest::{self, Manifest};
-use lab::{Consul, ConsulOptions, eventually, free_port, items};
+use lab::{Consul, ConsulOptions};
 use serde_json::json;
 
 use crate::scene::{NODE, Scene};
 
 /// A scene in `west`, and the servers of `east`. With ACLs, `east` is the primary, and `west` replicates its tokens.
 pub fn two_datacenters(options: &ConsulOptions) -> (Scene, Consul) {
-    let [east_port, west_port] = [free_port(), free_port()];
-    let datacenter = |name: &str, port: u16, peer: u16| {
-        let config = json!({
-            "datacenter": name,
-            "primary_datacenter": if options.acl { "east" } else { name },
-            "ports": {"serf_wan": port},
-            "retry_join_wan": [format!("127.0.0.1:{peer}")],
-            "retry_interval_wan": "1s",
-        });
-        ConsulOptions { config, ..options.clone() }
-    };
-    let east = Consul::start(datacenter("east", east_port, west_port));
-    let scene = Scene::around(Consul::start_beside(&east, datacenter("west", west_port, east_port)));
-    eventually("the datacenters are joined", || items(&scene.consul.api.get("/v1/catalog/datacenters")).len() == 2);
-    (scene, east)
+    let [east, west] = Consul::start_datacenters(["east", "west"], options);
+    (Scene::around(west), east)
 }
 
 #[test]

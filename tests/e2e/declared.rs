@@ -77,7 +77,7 @@ fn each_mistake_gets_an_event_and_harms_no_other_import() {
     let daemon = importer(&scene).flag(format!("-import-into-namespace={home}")).start_ready();
     let declare = |name, source| manifest::declared_import(home, name, source);
     let mistakes = [
-        (declare("selector", "db").spec(&json!({"selector": {"app": "db"}})), "remove the selector"),
+        (declare("peer", "db").annotate("catalog-sync/import-datacenter", "eu1, pear:shop"), "peer:NAME"),
         (declare("typo", "bd"), "Consul has no service bd"),
         (declare("query", "db?dc=x#"), "Consul has no service db?dc=x#"),
         (declare("path", "../../agent/self"), "../../agent/self"),

@@ -39,6 +39,7 @@ mod random_cluster;
 mod rbac;
 mod scene;
 mod shards;
+mod sources;
 mod tls;
 mod tokens;
 mod upgrade;

@@ -1,6 +1,8 @@
 //! What needs a network of its own, which `scripts/test-netns` gives it: kube-proxy, Traefik, and pods from the image.
 
+mod callers;
 mod image;
+mod migration;
 mod network;
 mod site;
 mod traefik;

@@ -1,6 +1,6 @@
 //! One node's network: addresses on `lo`, servers that say who they are, and kube-proxy.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -11,6 +11,7 @@ use lab::{Kubernetes, Launch, Process, free_port, items, program};
 pub const NODE_ADDRESS: &str = "198.18.1.1";
 /// The API server's.
 const SERVICE_RANGE: &str = "198.19.0.0/16";
+const APP_RANGE: &str = "198.18.128.0/17";
 const PATIENCE: Duration = Duration::from_millis(200);
 
 fn ip(arguments: &str) -> lab::Output {
@@ -36,6 +37,12 @@ pub fn add_addresses(addresses: &[&str]) {
     ip(&format!("route replace {SERVICE_RANGE} dev lo src {NODE_ADDRESS}"));
 }
 
+/// Makes every address of `APP_RANGE` local.
+pub fn add_app_range() {
+    add_addresses(&[]);
+    ip(&format!("route replace local {APP_RANGE} dev lo"));
+}
+
 pub fn start_kube_proxy(kubernetes: &Kubernetes, node: &str) -> Process {
     Launch::new(program("kube-proxy"))
         .args([format!("--kubeconfig={}", kubernetes.kubeconfig()), format!("--hostname-override={node}")])
@@ -58,8 +65,11 @@ pub fn answer_with(address: &str, port: u16, name: String) {
 }
 
 pub fn call(address: &str, port: u16) -> String {
+    try_call(address, port, PATIENCE).unwrap_or("no answer".into())
+}
+
+pub fn try_call(address: &str, port: u16, patience: Duration) -> io::Result<String> {
     let (address, mut answer) = (SocketAddr::new(address.parse().expect("a cluster IP"), port), String::new());
-    let outcome =
-        TcpStream::connect_timeout(&address, PATIENCE).and_then(|mut stream| stream.read_to_string(&mut answer));
-    outcome.map_or("no answer".into(), |_| answer)
+    TcpStream::connect_timeout(&address, patience)?.read_to_string(&mut answer)?;
+    Ok(answer)
 }

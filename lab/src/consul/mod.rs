@@ -3,6 +3,7 @@
 mod acl;
 mod catalog;
 mod config;
+mod federation;
 
 use std::env;
 use std::net::SocketAddr;
@@ -45,7 +46,7 @@ impl Consul {
     }
 
     /// The same for a secondary datacenter, which shares the ACLs of `primary`.
-    pub fn start_beside(primary: &Self, mut options: ConsulOptions) -> Self {
+    fn start_beside(primary: &Self, mut options: ConsulOptions) -> Self {
         let root_token = primary.root_token.clone();
         if options.acl {
             options.config["acl"] = json!({"enable_token_replication": true, "tokens": {"replication": root_token}});

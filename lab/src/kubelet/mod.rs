@@ -1,5 +1,6 @@
 //! Runs one namespace's pods, and reports their state as a kubelet would.
 
+mod apps;
 mod image;
 mod pod;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+pub use apps::{Repeating, run_apps, serve_name};
 pub use image::Image;
 use image::Sandbox;
 use pod::Pod;

@@ -11,6 +11,7 @@ mod http_proxy;
 mod listener;
 mod multiport;
 mod newer_acls;
+mod peering;
 mod tcp_proxy;
 mod todays_consul;
 
@@ -18,6 +19,7 @@ pub use beta_slices::serve_beta_slices;
 pub use enterprise::FakeEnterprise;
 pub use faults::{Fault, FaultyProxy};
 pub use http_proxy::{HttpProxy, Request};
+pub(crate) use peering::fake_peering;
 pub use tcp_proxy::TcpProxy;
 pub use todays_consul::todays_consul;
 

@@ -1,9 +1,13 @@
 //! Which services are followed, and their last replies.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use compact_str::CompactString;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, watch},
@@ -11,14 +15,15 @@ use tokio::{
 };
 
 use super::{
-    coverage::{FilterHeaders, assess},
+    coverage::{Inquiries, assess},
     hosts::HostUsers,
     only_passing::OnlyPassing,
     store::{Coverage, Health, HealthStore},
 };
 use crate::{
+    backoff::Retry,
     catalog::budget::{Cost, list_wait},
-    consul::{Answer, Consul, ServiceRef},
+    consul::{Answer, Consul, ImportedInstance, Peering, ServiceRef, Site},
     servers::Error,
     status::{Diagnosis, Status},
     subscription::{Publisher, Subscription},
@@ -35,6 +40,15 @@ pub enum HealthChange {
     /// It has its first reply, or has begun or ceased to fail.
     Loaded(ServiceRef),
     Changed(ServiceRef),
+}
+
+/// What an import needs of a service.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interest {
+    /// It is the only source, whose endpoints stay whatever becomes of its site.
+    Sole,
+    /// It is one of several, so its site has to be probed.
+    Ranked,
 }
 
 /// The two ways to have a follower read.
@@ -73,6 +87,8 @@ pub struct HealthCache {
     pub(super) interval: Duration,
     pub(super) followed: Mutex<BTreeMap<ServiceRef, Followed>>,
     pub(super) added: Publisher<ServiceRef>,
+    /// How often each site is followed with `Interest::Ranked`.
+    pub(super) ranked: watch::Sender<HashMap<Site, usize>>,
     /// Moves when any service's instances change.
     pub(super) version: watch::Sender<()>,
     store: Mutex<HealthStore>,
@@ -91,6 +107,7 @@ impl HealthCache {
             interval,
             followed: Mutex::default(),
             added: Publisher::default(),
+            ranked: watch::Sender::default(),
             version: watch::Sender::default(),
             store: Mutex::default(),
             interruptions: Mutex::default(),
@@ -110,7 +127,10 @@ impl HealthCache {
     }
 
     /// Follows the service until `release` has been called as often.
-    pub fn retain(&self, service: &ServiceRef) {
+    pub fn retain(&self, service: &ServiceRef, interest: Interest) {
+        if interest == Interest::Ranked {
+            self.ranked.send_modify(|sites| *sites.entry(service.site.clone()).or_default() += 1);
+        }
         let mut followed = self.followed.lock();
         if !followed.contains_key(service) {
             self.added.publish([service.clone()]);
@@ -118,10 +138,20 @@ impl HealthCache {
         followed.entry(service.clone()).or_default().users += 1;
     }
 
-    pub fn release(&self, service: &ServiceRef) {
+    pub fn release(&self, service: &ServiceRef, interest: Interest) {
+        if interest == Interest::Ranked {
+            self.ranked.send_modify(|sites| {
+                sites.entry(service.site.clone()).and_modify(|count| *count -= 1);
+                sites.retain(|_, count| *count > 0);
+            });
+        }
         if let Some(followed) = self.followed.lock().get_mut(service) {
             followed.users = followed.users.saturating_sub(1);
         }
+    }
+
+    pub(super) fn is_ranked(&self, site: &Site) -> bool {
+        self.ranked.borrow().contains_key(site)
     }
 
     pub fn read_again(&self, service: &ServiceRef) {
@@ -133,26 +163,37 @@ impl HealthCache {
     /// Whether every service has been read, and can be. One datacenter that is out of reach has its own report.
     pub fn is_current(&self) -> bool {
         let (followed, store) = (self.followed.lock(), self.store());
-        let is_answered = |service| store.known.contains_key(service) || store.failure(service).is_some();
-        !store.outages.contains_key(&None) && (followed.len() == store.known.len() || followed.keys().all(is_answered))
+        let is_answered = |service| !store.is_unread(service);
+        !store.outages.contains_key(&Site::Own)
+            && (followed.len() == store.known.len() || followed.keys().all(is_answered))
     }
 
-    /// Reads each once, for a command.
+    /// Reads each once, for a command. A site that hangs holds up no other, and is given up at its first failure.
     pub async fn load(&self, services: impl IntoIterator<Item = ServiceRef>) -> Result<(), Error> {
-        let headers = FilterHeaders::default();
+        let (inquiries, mut by_site) = (Inquiries::default(), BTreeMap::<_, Vec<_>>::new());
+        for service in services {
+            by_site.entry(service.site.clone()).or_default().push(service);
+        }
         let read = async |service: ServiceRef| {
             let health = async {
                 let reply = self.consul.members(&service, None).await?;
-                assess(self, &headers, &service, None, reply).await
+                assess(self, &inquiries, &service, None, reply).await
             };
             match health.await {
                 Ok(health) => _ = self.put(&service, health),
-                Err(error) if service.datacenter.is_some() || error.blames_request() => self.refuse(&service, &error),
+                Err(error) if error.blames_request() => self.refuse(&service, &error),
                 Err(error) => return Err(error),
             }
             Ok(())
         };
-        stream::iter(services).map(read).buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
+        let read_site = async |(site, services): (Site, Vec<_>)| {
+            match stream::iter(services).map(read).buffer_unordered(CONCURRENT_READS).try_collect().await {
+                Err(error) if site != Site::Own => self.set_outage(&site, Some(&error.diagnosis())),
+                outcome => return outcome,
+            }
+            Ok(())
+        };
+        try_join_all(by_site.into_iter().map(read_site)).await?;
         self.load_hosts().await;
         Ok(())
     }
@@ -166,6 +207,7 @@ impl HealthCache {
             followed.remove(service);
             self.note_hosts(service, store.known.remove(service).as_ref(), None);
             store.refusals.remove(service);
+            store.outdated.remove(service);
         }
         is_needed
     }
@@ -211,18 +253,35 @@ impl HealthCache {
         }
     }
 
-    fn store_health(&self, service: &ServiceRef, health: Health) {
+    fn store_health(&self, service: &ServiceRef, mut health: Health) {
         let mut store = self.store();
+        if health.coverage.is_partial()
+            && self.is_ranked(&service.site)
+            && let Some(earlier) = store.known.get(service)
+        {
+            let is_lacking = |one: &&ImportedInstance| {
+                health.members.binary_search_by_key(&(&one.node, &one.id), |seen| (&seen.node, &seen.id)).is_err()
+            };
+            health.out_of_sight =
+                earlier.members.iter().chain(&earlier.out_of_sight).filter(is_lacking).cloned().collect();
+        }
         let was_refused = store.refusals.remove(service).is_some();
+        let was_outdated = store.outdated.remove(service);
         let change = match store.known.get(service) {
             Some(known) if *known != health => HealthChange::Changed,
-            Some(_) if !was_refused => return,
+            Some(_) if !was_refused && !was_outdated => return,
             _ => HealthChange::Loaded,
         };
         self.note_hosts(service, store.known.get(service), Some(&health));
         store.known.insert(service.clone(), health);
         self.changes.publish([change(service.clone())]);
         self.version.send_replace(());
+    }
+
+    /// Our server is lost, so no source may be preferred to another for its last reply.
+    pub(super) fn outdate(&self) {
+        let store = &mut *self.store();
+        store.outdated = store.known.keys().filter(|service| self.is_ranked(&service.site)).cloned().collect();
     }
 
     /// For a request that was sent at `sent`, and answered over a connection that was first used at `connected`.
@@ -255,15 +314,64 @@ impl HealthCache {
         self.changes.publish([HealthChange::Loaded(service.clone())]);
     }
 
-    pub(super) fn set_outage(&self, datacenter: Option<&CompactString>, why: Option<&Diagnosis>) {
-        let earlier = match why {
-            Some(why) => self.store().outages.insert(datacenter.cloned(), why.clone()),
-            None => self.store().outages.remove(&datacenter.cloned()),
-        };
-        if earlier.as_ref() != why {
-            let followed = self.followed.lock();
-            let concerned = followed.keys().filter(|service| service.datacenter.as_ref() == datacenter);
-            self.changes.publish(concerned.cloned().map(HealthChange::Loaded));
+    fn announce(&self, change: fn(ServiceRef) -> HealthChange, is_concerned: impl Fn(&Site) -> bool) {
+        let followed = self.followed.lock();
+        self.changes.publish(followed.keys().filter(|service| is_concerned(&service.site)).cloned().map(change));
+    }
+
+    pub(super) fn set_outage(&self, site: &Site, why: Option<&Diagnosis>) {
+        let has_changed = set(&mut self.store().outages, site, why);
+        if has_changed {
+            self.announce(HealthChange::Loaded, |other| other == site);
         }
     }
+
+    pub(super) fn has_failed_probe(&self, site: &Site) -> bool {
+        self.store().failed_probes.contains_key(site)
+    }
+
+    pub(super) fn set_failed_probe(&self, site: &Site, why: Option<&Diagnosis>) {
+        let has_changed = set(&mut self.store().failed_probes, site, why);
+        if has_changed {
+            self.announce(HealthChange::Loaded, |other| other == site);
+        }
+    }
+
+    pub(super) fn set_peering(&self, site: &Site, peering: &Peering) {
+        if !set(&mut self.store().peerings, site, Some(peering)) {
+            return;
+        }
+        self.announce(HealthChange::Changed, |other| other == site);
+        // What was read under another state may count now, and no query wakes for that.
+        let (followed, store) = (self.followed.lock(), self.store());
+        for (service, followed) in followed.iter().filter(|(service, _)| service.site == *site) {
+            if store.known.get(service).is_some_and(|health| health.coverage == Coverage::Unpeered) {
+                followed.wake.now.notify_one();
+            }
+        }
+    }
+
+    /// To be called before the first reply of any other datacenter is stored, since that may be the servers' own.
+    pub(super) async fn learn_own_datacenter(&self) -> Result<(), Error> {
+        if self.store().own_datacenter.is_some() {
+            return Ok(());
+        }
+        let own = match self.consul.datacenters().await {
+            Ok(known) => known.first().map(|name| name.to_lowercase()).unwrap_or_default(),
+            Err(Error::Status(status, _)) if Retry::after(status) == Retry::Useless => String::new(),
+            Err(error) => return Err(error),
+        };
+        self.store().own_datacenter = Some(own.as_str().into());
+        self.announce(HealthChange::Loaded, |site| site.datacenter() == Some(&own));
+        Ok(())
+    }
+}
+
+/// Returns whether that is a change.
+fn set<T: Clone + PartialEq>(by_site: &mut HashMap<Site, T>, site: &Site, value: Option<&T>) -> bool {
+    let earlier = match value {
+        Some(value) => by_site.insert(site.clone(), value.clone()),
+        None => by_site.remove(site),
+    };
+    earlier.as_ref() != value
 }

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     cache::{HealthCache, Wake},
-    coverage::{Earlier, FilterHeaders, assess},
+    coverage::{Earlier, Inquiries, assess},
     shared_backoff::SharedBackoff,
 };
 use crate::{
@@ -38,7 +38,7 @@ pub struct Follower {
     pub cache: Arc<HealthCache>,
     pub connection: Arc<Consul>,
     pub backoff: Arc<SharedBackoff>,
-    pub filter_headers: Arc<FilterHeaders>,
+    pub inquiries: Arc<Inquiries>,
     pub wake: Arc<Wake>,
 }
 
@@ -109,7 +109,7 @@ impl Follower {
 
     async fn take_in(&self, reply: Answer<Box<[ImportedInstance]>>) -> Result<Answer<()>, Error> {
         let earlier = self.cache.store().known.get(&self.service).map(Earlier::new);
-        let health = assess(&self.cache, &self.filter_headers, &self.service, earlier, reply).await?;
+        let health = assess(&self.cache, &self.inquiries, &self.service, earlier, reply).await?;
         Ok(self.cache.put(&self.service, health))
     }
 }

@@ -1,7 +1,8 @@
 //! Follows a whole datacenter with five blocking queries, where there is no room for one for each service.
 //!
 //! The checks that don't pass show which services' health has changed. Any other change only moves an index, and then all
-//! services are read again, at a tenth of a Consul core.
+//! services are read again, at a tenth of a Consul core. Those lists ignore `peer`, so a peer's services are read in turn all
+//! the time.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -24,13 +25,14 @@ const BURST: Duration = Duration::from_secs(3);
 const COMPARE_AT_MOST_EVERY: Duration = Duration::from_millis(20);
 /// While no check is in a state, its query wakes for every change of any check.
 const RARER_STATES_EVERY: Duration = Duration::from_millis(500);
+const BETWEEN_PEER_SWEEPS: Duration = Duration::from_millis(500);
 
 struct Sweeps {
     bucket: TokenBucket,
     last_start: Option<Instant>,
 }
 
-/// One task of a session, for as long as the datacenter has followers. It wakes them, and reads no service itself.
+/// One task of a session, for as long as the site has followers. It wakes them, and reads no service itself.
 pub struct Poller {
     cache: Arc<HealthCache>,
     connection: Arc<Consul>,
@@ -48,6 +50,10 @@ impl Poller {
 
     /// Never ends.
     pub async fn run(self) {
+        while self.backoff.site.peer().is_some() {
+            sleep(BETWEEN_PEER_SWEEPS).await;
+            self.sweep(0).await;
+        }
         tokio::join!(
             self.watch_checks(HealthStatus::Critical, Duration::ZERO),
             self.watch_checks(HealthStatus::Maintenance, RARER_STATES_EVERY),
@@ -59,11 +65,11 @@ impl Poller {
     }
 
     fn datacenter(&self) -> Option<&str> {
-        self.backoff.datacenter.as_deref()
+        self.backoff.site.datacenter()
     }
 
     fn concerns(&self, service: &ServiceRef) -> bool {
-        service.datacenter == self.backoff.datacenter
+        service.site == self.backoff.site
     }
 
     /// Tries until there is a reply.

@@ -6,23 +6,22 @@ use std::{
     time::Duration,
 };
 
-use compact_str::CompactString;
 use futures::FutureExt;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use super::{
     cache::HealthCache,
-    coverage::FilterHeaders,
+    coverage::Inquiries,
     follower::{Follower, Mode},
     hosts::follow_hosts,
     poller::Poller,
+    probe::Probe,
     shared_backoff::SharedBackoff,
 };
 use crate::{
     catalog::outage::Outage,
-    consul::{Consul, ServiceRef},
+    consul::{Consul, ServiceRef, Site},
     servers::Pinned,
     status::{Condition, Diagnosis, Reason, Reporter, Subject},
 };
@@ -60,6 +59,7 @@ async fn follow_services(cache: &Arc<HealthCache>) {
             () = pinned.lost() => reporter.clear(),
             () = follow_on(cache, &pinned, &mut reporter) => {}
         }
+        cache.outdate();
     }
 }
 
@@ -87,10 +87,12 @@ async fn follow_on(cache: &Arc<HealthCache>, pinned: &Pinned, reporter: &mut Rep
     }
 }
 
-struct Datacenter {
+/// What the followers of one site share.
+struct Shared {
     backoff: Arc<SharedBackoff>,
     followers: usize,
-    _poller: Option<AbortOnDropHandle<()>>,
+    /// Its poller and its probe.
+    _tasks: JoinSet<()>,
 }
 
 /// The followers of one mode on one server. Dropping it ends them, and closes their connections.
@@ -100,17 +102,17 @@ struct Session<'a> {
     mode: Mode,
     /// Each follower holds one, so its count of references is its load.
     connections: Vec<Arc<Consul>>,
-    datacenters: HashMap<Option<CompactString>, Datacenter>,
+    sites: HashMap<Site, Shared>,
     /// Asked anew in each session, since servers change only by restarting.
-    filter_headers: Arc<FilterHeaders>,
+    inquiries: Arc<Inquiries>,
     give_up: watch::Sender<Option<Diagnosis>>,
-    followers: JoinSet<Option<CompactString>>,
+    followers: JoinSet<Site>,
 }
 
 impl<'a> Session<'a> {
     fn new(cache: &'a Arc<HealthCache>, pinned: &'a Pinned, mode: Mode) -> Self {
-        let (connections, datacenters, filter_headers, give_up, followers) = Default::default();
-        Self { cache, pinned, mode, connections, datacenters, filter_headers, give_up, followers }
+        let (connections, sites, inquiries, give_up, followers) = Default::default();
+        Self { cache, pinned, mode, connections, sites, inquiries, give_up, followers }
     }
 
     /// Only watching ends, with the reason why it doesn't work.
@@ -126,7 +128,7 @@ impl<'a> Session<'a> {
             }
             tokio::select! {
                 () = added.changed() => {}
-                Some(Ok(datacenter)) = self.followers.join_next() => self.leave(datacenter),
+                Some(Ok(site)) = self.followers.join_next() => self.leave(site),
                 Ok(why) = give_up.wait_for(Option::is_some), if self.mode == Mode::Watch => {
                     return why.clone().unwrap_or_else(too_many);
                 }
@@ -147,23 +149,29 @@ impl<'a> Session<'a> {
     fn start(&mut self, service: ServiceRef) {
         let Some(wake) = self.cache.followed.lock().get(&service).map(|followed| followed.wake.clone()) else { return };
         let (cache, connection, mode) = (self.cache.clone(), self.connection(), self.mode);
-        let name = service.datacenter.clone();
-        let datacenter = self.datacenters.entry(name.clone()).or_insert_with(|| {
-            let backoff = Arc::new(SharedBackoff::new(&cache, name.clone(), mode, self.give_up.clone()));
-            let poll = || tokio::spawn(Poller::new(cache.clone(), connection.clone(), backoff.clone()).run());
-            Datacenter { _poller: (mode == Mode::Poll).then(poll).map(AbortOnDropHandle::new), backoff, followers: 0 }
+        let (site, inquiries) = (service.site.clone(), self.inquiries.clone());
+        let shared = self.sites.entry(site.clone()).or_insert_with(|| {
+            let backoff = Arc::new(SharedBackoff::new(&cache, site.clone(), mode, self.give_up.clone()));
+            let mut tasks = JoinSet::new();
+            if mode == Mode::Poll {
+                tasks.spawn(Poller::new(cache.clone(), connection.clone(), backoff.clone()).run());
+            }
+            if site != Site::Own {
+                let (cache, connection, inquiries) = (cache.clone(), connection.clone(), inquiries.clone());
+                tasks.spawn(Probe { site: site.clone(), cache, connection, inquiries }.run());
+            }
+            Shared { backoff, followers: 0, _tasks: tasks }
         });
-        datacenter.followers += 1;
-        let (backoff, filter_headers) = (datacenter.backoff.clone(), self.filter_headers.clone());
-        let follower = Follower { service, mode, cache, connection, backoff, filter_headers, wake };
-        self.followers.spawn(follower.run().map(|()| name));
+        shared.followers += 1;
+        let follower = Follower { service, mode, cache, connection, backoff: shared.backoff.clone(), inquiries, wake };
+        self.followers.spawn(follower.run().map(|()| site));
     }
 
-    fn leave(&mut self, name: Option<CompactString>) {
-        if let Entry::Occupied(mut datacenter) = self.datacenters.entry(name) {
-            datacenter.get_mut().followers -= 1;
-            if datacenter.get().followers == 0 {
-                datacenter.remove();
+    fn leave(&mut self, site: Site) {
+        if let Entry::Occupied(mut shared) = self.sites.entry(site) {
+            shared.get_mut().followers -= 1;
+            if shared.get().followers == 0 {
+                shared.remove();
             }
         }
     }

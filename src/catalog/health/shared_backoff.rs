@@ -1,9 +1,8 @@
-//! One backoff for all reads of a datacenter. A server that fails ends thousands of queries at once, and each must not
+//! One backoff for all reads of a site. A server that fails ends thousands of queries at once, and each must not
 //! try again by itself.
 
 use std::{sync::Arc, time::Duration};
 
-use compact_str::CompactString;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{
@@ -17,6 +16,7 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
+    consul::Site,
     servers::Error,
     status::{Blocker, Condition, Diagnosis, Reason, Subject},
 };
@@ -50,10 +50,10 @@ struct State {
     readiness: Blocker,
 }
 
-/// Shared by the followers and the poller of one datacenter.
+/// Shared by the followers and the poller of one site.
 pub struct SharedBackoff {
     cache: Arc<HealthCache>,
-    pub datacenter: Option<CompactString>,
+    pub site: Site,
     mode: Mode,
     reads: Semaphore,
     background: Semaphore,
@@ -65,12 +65,7 @@ pub struct SharedBackoff {
 }
 
 impl SharedBackoff {
-    pub fn new(
-        cache: &Arc<HealthCache>,
-        datacenter: Option<CompactString>,
-        mode: Mode,
-        give_up: watch::Sender<Option<Diagnosis>>,
-    ) -> Self {
+    pub fn new(cache: &Arc<HealthCache>, site: Site, mode: Mode, give_up: watch::Sender<Option<Diagnosis>>) -> Self {
         let state = State {
             throttling: Throttling::default(),
             backoff: Backoff::fast(),
@@ -80,7 +75,7 @@ impl SharedBackoff {
         };
         Self {
             cache: cache.clone(),
-            datacenter,
+            site,
             mode,
             reads: Semaphore::new(CONCURRENT_READS + if mode == Mode::Poll { URGENT_READS } else { 0 }),
             background: Semaphore::new(CONCURRENT_READS),
@@ -146,10 +141,10 @@ impl SharedBackoff {
         (state.is_failing, state.last_failure) = (true, Instant::now());
         let lasts = state.backoff.failures() >= FAILURES_OF_OVERLOAD;
         let is_overload = match error {
-            // A proxy that doesn't hold a query so long.
-            Error::Status(StatusCode::GATEWAY_TIMEOUT, _) => true,
+            // A proxy that doesn't hold a query so long, unless the site hangs behind it.
+            Error::Status(StatusCode::GATEWAY_TIMEOUT, _) => !self.cache.has_failed_probe(&self.site),
             Error::RateLimited => lasts,
-            Error::Connect(_) | Error::Tls(_) | Error::Lost(_) => lasts && self.datacenter.is_none(),
+            Error::Connect(_) | Error::Tls(_) | Error::Lost(_) => lasts && self.site == Site::Own,
             _ => false,
         };
         if is_overload {
@@ -159,10 +154,10 @@ impl SharedBackoff {
 
     fn report(&self, failure: Option<&Error>) {
         let why = failure.map(Error::diagnosis);
-        self.cache.set_outage(self.datacenter.as_ref(), why.as_ref());
+        self.cache.set_outage(&self.site, why.as_ref());
         let readiness = &mut self.state.lock().readiness;
         // Anybody who may declare an import can name a datacenter, and that must not make us unready.
-        match why.filter(|_| self.datacenter.is_none()) {
+        match why.filter(|_| self.site == Site::Own) {
             Some(why) => {
                 let why = why.about("the instances of imports can't be read");
                 readiness.fail(Condition::new(Subject::Consul, Reason::Unavailable, why));
@@ -174,6 +169,6 @@ impl SharedBackoff {
 
 impl Drop for SharedBackoff {
     fn drop(&mut self) {
-        self.cache.set_outage(self.datacenter.as_ref(), None);
+        self.cache.set_outage(&self.site, None);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         outage::Outage,
         query::BlockingQuery,
     },
-    consul::{Answer, Consul, FilterHeader, ImportedInstance, ListedName, ServiceList, ServiceRef},
+    consul::{Answer, Consul, FilterHeader, ImportedInstance, ListedName, ServiceList, ServiceRef, Site},
     rights,
     servers::Error,
     status::Status,
@@ -167,7 +167,7 @@ impl ListCache {
         datacenter: Option<&str>,
         name: &str,
     ) -> Result<Answer<Box<[ImportedInstance]>>, Error> {
-        let service = ServiceRef { datacenter: datacenter.map(Into::into), name: name.to_lowercase().into() };
+        let service = ServiceRef { site: Site::of_datacenter(datacenter), name: name.to_lowercase().into() };
         self.consul.members(&service, None).await
     }
 

@@ -1,7 +1,9 @@
 //! What this installation exported under an earlier node name or tag. It counts as ours until it has been moved.
 
+use compact_str::CompactString;
+
 use super::shards::tag_in_key;
-use crate::consul::{Instance, Node};
+use crate::consul::Node;
 
 /// An earlier claim of this installation's.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +28,7 @@ impl Former {
     }
 
     /// Our tag always comes first. A later one may be any Service's own.
-    pub fn has_tagged(&self, instance: &Instance) -> bool {
-        instance.tags.first().is_some_and(|tag| tag_in_key(tag) == self.tag)
+    pub fn is_first_of(&self, tags: &[CompactString]) -> bool {
+        tags.first().is_some_and(|tag| tag_in_key(tag) == self.tag)
     }
 }

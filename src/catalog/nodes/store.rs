@@ -71,7 +71,15 @@ impl NodeStore {
 
     pub fn is_ours(&self, shard: Shard, instance: &Instance) -> bool {
         !shard.is_former() && instance.has_tag(&self.own_tag)
-            || self.formers().any(|(former, shards)| shards.contains(&shard) && former.has_tagged(instance))
+            || self.formers().any(|(former, shards)| shards.contains(&shard) && former.is_first_of(&instance.tags))
+    }
+
+    /// The same for an instance that another read has shown.
+    pub fn is_our_export(&self, node: &str, tags: &[CompactString]) -> bool {
+        let is_formers = |(former, _): (&Former, _)| {
+            former.nodes().any(|name| name.eq_ignore_ascii_case(node)) && former.is_first_of(tags)
+        };
+        self.own_node.shard_named(node).is_some() && tags.contains(&self.own_tag) || self.formers().any(is_formers)
     }
 
     /// The earlier claims that still stand, each with its nodes.

@@ -15,7 +15,7 @@ use crate::{
     display,
     object_key::ObjectKey,
     to_consul::{claim, name_service},
-    to_k8s::{Eligibility, NotNew, Plan, ServiceOwner, name_of, translate},
+    to_k8s::{Eligibility, EndpointState, NotNew, Plan, ServiceOwner, name_of, translate},
 };
 
 struct Explainer {
@@ -127,13 +127,20 @@ impl Explainer {
 
     fn show_endpoints(&mut self, service: &ObjectKey, plan: &Plan, imports: &ImportPreview) {
         let endpoints = plan.endpoints_after(service, &imports.informer.stores.lock().slices);
-        self.said.instances.extend(endpoints.into_iter().map(|(endpoint, (slice, is_ready))| Shown {
-            id: slice,
-            name: service.name.clone(),
-            address: endpoint.ip.to_compact_string(),
-            port: endpoint.port.unwrap_or_default().into(),
-            health: if is_ready { "passing" } else { "critical" }.into(),
-            socket: endpoint.to_string(),
+        self.said.instances.extend(endpoints.into_iter().map(|(endpoint, (slice, state))| {
+            Shown {
+                id: slice,
+                name: service.name.clone(),
+                address: endpoint.ip.to_compact_string(),
+                port: endpoint.port.unwrap_or_default().into(),
+                health: match state {
+                    EndpointState::Ready => "passing",
+                    EndpointState::Waiting => "waiting",
+                    EndpointState::Unready => "critical",
+                }
+                .into(),
+                socket: endpoint.to_string(),
+            }
         }));
     }
 
@@ -146,18 +153,18 @@ impl Explainer {
         let plan = self.plan_import(service, imports).await?;
         self.show_endpoints(service, &plan, imports);
         self.said.synced = !self.said.instances.is_empty();
-        let source = plan.source().cloned();
+        let sources: Vec<_> = plan.followed().map(ToString::to_string).collect();
         self.report.add_import(service, plan);
-        match source {
-            Some(source) => self.say(format!("It declares an import of the Consul service {source}.")),
-            // With a selector it is exported all the same.
-            None if exports.is_some_and(|on| on.config().selection.namespaces.admits(&service.namespace)) => {
-                self.service(service, exports);
-                return Ok(());
-            }
-            None => {}
+        if !sources.is_empty() {
+            self.say(format!("It declares an import of the Consul service {}.", sources.join(", or else ")));
         }
-        self.say_problems();
+        let is_in_view = exports.is_some_and(|on| on.config().selection.namespaces.admits(&service.namespace));
+        let has_own_pods = imports.service_owner(service).is_some_and(|owner| owner.has_own_pods());
+        if is_in_view && (has_own_pods || sources.is_empty()) {
+            self.service(service, exports);
+        } else {
+            self.say_problems();
+        }
         Ok(())
     }
 

@@ -41,6 +41,7 @@ impl<'a> ExportPreview<'a> {
         let owner = context.owner(config).await?;
         let stranded = context.other_claims(&config.rules, &owner).await?;
         let tracker = NameTracker::new(config, informer, context.catalog.namespace());
+        tracker.set_owner(&owner);
         tracker.set_former_tags(Some(nodes.store().formers().map(|(former, _)| former.tag.clone()).collect()));
 
         // A first pass shows which Nodes matter.

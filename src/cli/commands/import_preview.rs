@@ -64,7 +64,7 @@ impl<'a> ImportPreview<'a> {
 
     pub fn dry_run(&self) -> DryRun<'_> {
         let mut run = DryRun::new(
-            Planner::new(&self.config.rules, &self.informer, self.exports),
+            Planner::new(&self.config.rules, &self.informer, self.exports, &self.catalog.nodes),
             &self.list,
             self.catalog,
             self.config.interval,

@@ -10,16 +10,19 @@ use super::{
     terminal::{GREEN, RED, YELLOW, paint},
 };
 use crate::{
+    consul::Site,
     display::printable,
     object_key::ObjectKey,
     status::{Action, Change, Condition},
-    to_k8s::Plan,
+    to_k8s::{Plan, SourceState},
 };
 
 #[derive(Default, Serialize)]
 pub struct Report {
     #[serde(flatten)]
     pub explanation: Option<Explanation>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<ShownSource>,
     pub changes: Vec<Change>,
     pub problems: Vec<Condition>,
     pub summary: Summary,
@@ -44,6 +47,44 @@ pub struct Shown {
     pub socket: String,
 }
 
+/// One source of a declared import that has several, its own pods included.
+#[derive(Serialize)]
+pub struct ShownSource {
+    service: String,
+    /// `pods`, `local`, or as in `catalog-sync/import-datacenter`.
+    source: CompactString,
+    state: &'static str,
+    readable: bool,
+    healthy: usize,
+    total: usize,
+    #[serde(skip)]
+    title: String,
+}
+
+impl ShownSource {
+    fn new(service: &ObjectKey, SourceState { site, healthy, total, is_readable, part }: SourceState) -> Self {
+        Self {
+            service: service.to_string(),
+            source: site.as_ref().map_or("pods".into(), |site| site.entry().unwrap_or("local".into())),
+            state: part.into(),
+            readable: is_readable,
+            healthy,
+            total,
+            title: site.as_ref().map_or("its own pods".into(), Site::to_string),
+        }
+    }
+
+    fn line(&self) -> String {
+        let Self { title, state, healthy, total, .. } = self;
+        let counts = match (self.readable, total) {
+            (true, _) => format!("{healthy} of {total} healthy"),
+            (false, 0) => "can't be read".into(),
+            (false, _) => format!("can't be read; {healthy} of {total} were healthy"),
+        };
+        format!("  {state:6}  {title}: {counts}")
+    }
+}
+
 #[derive(Default, Serialize)]
 pub struct Explanation {
     pub subject: String,
@@ -61,6 +102,7 @@ impl Report {
     pub fn add_import(&mut self, service: &ObjectKey, plan: Plan) {
         self.changes.extend(plan.steps.iter().map(|step| step.change(service)));
         self.problems.extend(plan.conditions);
+        self.sources.extend(plan.sources.into_iter().map(|source| ShownSource::new(service, source)));
     }
 
     /// Drops repeated problems, and counts the changes.
@@ -87,7 +129,12 @@ impl Report {
         let explanation = self.explanation.iter().flat_map(Explanation::lines);
         let is_told = |problem: &&Condition| self.explanation.iter().any(|said| said.told.contains(problem));
         let unexplained: Vec<_> = self.problems.iter().filter(|problem| !is_told(problem)).cloned().collect();
+        let sources = self.sources.chunk_by(|one, next| one.service == next.service).flat_map(|sources| {
+            let heading = format!("Sources of Service {}, in order:", sources[0].service);
+            [heading].into_iter().chain(sources.iter().map(ShownSource::line)).chain([String::new()])
+        });
         explanation
+            .chain(sources)
             .chain(terminal::diff(&self.changes))
             .chain(terminal::problem_lines(&unexplained))
             .chain([total])
@@ -102,7 +149,11 @@ impl Explanation {
         let mut lines = vec![format!("{} is {verdict}.", printable(&self.subject))];
         lines.extend(self.sentences.iter().map(|sentence| printable(sentence).into_owned()));
         for Shown { id, socket, health, .. } in &self.instances {
-            let colour = if health == "critical" { RED } else { GREEN };
+            let colour = match health.as_str() {
+                "critical" => RED,
+                "waiting" => YELLOW,
+                _ => GREEN,
+            };
             lines.push(format!("  {}  {:21}  {}", printable(id), printable(socket), paint(health, colour)));
         }
         lines.push(String::new());

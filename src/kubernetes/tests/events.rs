@@ -9,7 +9,7 @@ use crate::{
     fixtures::text,
     kubernetes::events::publish_events,
     object_key::ObjectKey,
-    status::{Condition, Conditions, Diagnosis, Reason, Reporter, Subject},
+    status::{Condition, Diagnosis, Reason, Reporter, Status, Subject},
 };
 
 fn invalid(service: &str, cause: &str) -> Condition {
@@ -21,9 +21,9 @@ fn invalid(service: &str, cause: &str) -> Condition {
 }
 
 fn start() -> (FakeKubernetes, Reporter) {
-    let (kubernetes, conditions) = (FakeKubernetes::default(), Conditions::default());
-    tokio::spawn(publish_events(kubernetes.client(), conditions.clone(), Duration::from_secs(30)));
-    (kubernetes, conditions.reporter())
+    let (kubernetes, status) = (FakeKubernetes::default(), Status::new().unwrap());
+    tokio::spawn(publish_events(kubernetes.client(), status.clone(), Duration::from_secs(30)));
+    (kubernetes, status.conditions.reporter())
 }
 
 #[tokio::test(start_paused = true)]

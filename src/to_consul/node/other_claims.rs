@@ -73,7 +73,7 @@ pub async fn take_over(claims: Vec<OtherClaim>, catalog: &Catalog) -> Result<Vec
 /// The earlier claims under which no instance is left, each with its nodes.
 fn emptied(nodes: &NodeStore) -> impl Iterator<Item = (&Former, &[Shard])> {
     nodes.formers().filter(|(former, shards)| {
-        let is_left = |shard: &Shard| nodes.instances_on(*shard).any(|one| former.has_tagged(one));
+        let is_left = |shard: &Shard| nodes.instances_on(*shard).any(|one| former.is_first_of(&one.tags));
         !shards.iter().any(is_left)
     })
 }

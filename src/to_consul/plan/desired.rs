@@ -7,7 +7,7 @@ use compact_str::format_compact;
 
 use super::{evidence::evidence, inputs::Inputs, sharing::Sharing};
 use crate::{
-    catalog::Shard,
+    catalog::{POD_NAME_META, Shard, instance_id},
     consul::{Instance, ServiceName},
     kubernetes::{Dependency, Service, SyncState, View},
     object_key::ObjectKey,
@@ -17,7 +17,7 @@ use crate::{
         config::NodeAddressType,
         node::{Holders, PodPort, last_port, writes_ports},
         select::{Export, Feed, Origin, Source, name_service},
-        translate::{Candidate, Existing, POD_NAME_META, instance_id, translate},
+        translate::{Candidate, Existing, translate},
     },
 };
 

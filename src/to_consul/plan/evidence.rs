@@ -9,15 +9,12 @@ use compact_str::{CompactString, format_compact};
 
 use super::{inputs::Inputs, readiness};
 use crate::{
-    catalog::Shard,
+    catalog::{NAMESPACE_META, POD_NAME_META, ROUTE_META, Shard, instance_id},
     consul::Instance,
     kubernetes::{Service, View},
     object_key::ObjectKey,
     reconcile::Evidence,
-    to_consul::{
-        select::default_name,
-        translate::{NAMESPACE_META, POD_NAME_META, ROUTE_META, instance_id},
-    },
+    to_consul::select::default_name,
 };
 
 /// `unsure` are those of its name's Services whose instances can't all be told.

@@ -5,17 +5,15 @@ use std::sync::{Arc, LazyLock};
 use compact_str::format_compact;
 
 use crate::{
-    catalog::{NodeStore, Shard},
-    consul::{Check, CheckState, CheckType, Index, Instance},
-    to_consul::translate::NAMESPACE_META,
+    catalog::{NAMESPACE_META, NodeStore, Shard},
+    consul::{Check, CheckState, CheckType, Index, Instance, READINESS_CHECK},
 };
 
 pub const TYPE: CheckType = CheckType("kubernetes-readiness");
-const NAME: &str = "Kubernetes Readiness Check";
 static PASSING: LazyLock<Arc<CheckState>> =
-    LazyLock::new(|| CheckState::new(NAME, "passing", "Kubernetes health checks passing"));
+    LazyLock::new(|| CheckState::new(READINESS_CHECK, "passing", "Kubernetes health checks passing"));
 static FAILING: LazyLock<Arc<CheckState>> =
-    LazyLock::new(|| CheckState::new(NAME, "critical", "Kubernetes health checks failing"));
+    LazyLock::new(|| CheckState::new(READINESS_CHECK, "critical", "Kubernetes health checks failing"));
 
 pub fn check(kubernetes_namespace: &str, instance: &Instance, ready: bool) -> Check {
     let state = Arc::clone(if ready { &PASSING } else { &FAILING });
@@ -25,7 +23,7 @@ pub fn check(kubernetes_namespace: &str, instance: &Instance, ready: bool) -> Ch
 /// The Kubernetes namespace that a check of ours names. Others may add checks of their own, as for maintenance.
 pub fn namespace_of<'a>(check: &'a Check, instance: &Instance) -> Option<&'a str> {
     let (namespace, id) = check.id.split_once('/')?;
-    (id == instance.id && check.state.name == NAME).then_some(namespace)
+    (id == instance.id && check.state.name == READINESS_CHECK).then_some(namespace)
 }
 
 /// The Kubernetes namespace of a stored instance, if it has our check. Its meta is less sure: an annotation can set that.

@@ -91,7 +91,7 @@ fn name_as(default: CompactString, filters: Filters, key: &ObjectKey, service: &
     annotations.without_effect().for_each(|why| report(Reason::Invalid, why));
     let declares_import = annotations.get(keys::IMPORT).is_some();
     naming.left_out = match annotations.sync() {
-        // With a selector the annotation is a mistake, which must not take the Service's pods out of Consul.
+        // With a selector it has pods of its own, and only those are exported.
         _ if declares_import && !service.spec.as_ref().is_ok_and(|spec| spec.has_selector) => {
             Some(format!("its annotation {} makes it an import; remove that", keys::IMPORT))
         }

@@ -7,7 +7,7 @@ use compact_str::{CompactString, format_compact};
 
 use super::naming::{Export, NAMESPACE_LEFT_OUT, default_name, name_service, unfiltered};
 use crate::{
-    catalog::Shard,
+    catalog::{POD_NAME_META, Shard, instance_id},
     consul::{Instance, ServiceName},
     kubernetes::{Cluster, Owner, Service},
     object_key::ObjectKey,
@@ -16,7 +16,6 @@ use crate::{
         config::Rules,
         node::Claim,
         plan::{Inputs, readiness},
-        translate::{POD_NAME_META, instance_id},
     },
 };
 

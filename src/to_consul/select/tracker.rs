@@ -10,12 +10,13 @@ use super::{
     origin::{needs_tracing, still_followed, trace},
 };
 use crate::{
-    catalog::{NodeStore, tag_in_key},
-    consul::{Namespace, ServiceName},
+    catalog::{NAMESPACE_META, NodeStore, POD_NAME_META, Shard, tag_in_key},
+    consul::{ImportedInstance, Namespace, ServiceName},
     kubernetes::{Changed, Cluster, ClusterInformer, Dependency, Owner},
+    object_key::ObjectKey,
     reconcile::{Exported, ExportedNames},
     subscription::{Publisher, Subscription},
-    to_consul::{config::Config, plan::Inputs},
+    to_consul::{config::Config, node::respect_claim, plan::Inputs},
 };
 
 /// The watched cluster with its index. The controller, the survey and the imports all read both through it.
@@ -29,6 +30,8 @@ pub struct NameTracker {
     given_up: Publisher<Changed<CompactString>>,
     /// As they stand in keys. `None` while a new leader has yet to look.
     former_tags: Mutex<Option<Vec<String>>>,
+    /// `None` until our nodes have been read, the former ones too.
+    owner: Mutex<Option<Owner>>,
 }
 
 /// The cluster, and an index that has taken in all of its changes.
@@ -49,6 +52,7 @@ impl NameTracker {
             imported: CompactString::from(implied.unwrap_or_default()).into(),
             given_up: Publisher::default(),
             former_tags: Mutex::new(Some(Vec::new())),
+            owner: Mutex::default(),
         };
         tracker.lock().reindex();
         tracker
@@ -78,6 +82,17 @@ impl NameTracker {
     pub fn set_former_tags(&self, tags: Option<Vec<String>>) {
         let mut known = self.former_tags.lock();
         if mem::replace(&mut *known, tags) != *known {
+            self.given_up.publish([Changed::All]);
+        }
+    }
+
+    /// For a new term. The last leader may have moved our instances.
+    pub fn forget_owner(&self) {
+        *self.owner.lock() = None;
+    }
+
+    pub fn set_owner(&self, owner: &Owner) {
+        if self.owner.lock().replace(owner.clone()).as_ref() != Some(owner) {
             self.given_up.publish([Changed::All]);
         }
     }
@@ -146,6 +161,37 @@ impl ExportedNames for NameTracker {
         } else {
             Exported::Unknown
         }
+    }
+
+    fn not_exported_by<'m>(
+        &self,
+        service: &ObjectKey,
+        name: &str,
+        instances: &'m [ImportedInstance],
+        nodes: &NodeStore,
+    ) -> Option<Vec<&'m ImportedInstance>> {
+        let (Tracked { cluster, index, .. }, owner) = (&self.lock(), self.owner.lock());
+        if respect_claim(nodes.record(Shard::BASE), &self.config.rules, owner.as_ref()?).is_err() {
+            return Some(instances.iter().collect());
+        }
+        if !cluster.services.is_settled() {
+            return None;
+        }
+        let exporters = index.services_of(&ServiceName::new(&self.imported, name));
+        let others: Vec<_> = exporters.iter().filter(|other| *other != service).collect();
+        let pods = others.iter().flat_map(|other| cluster.pods_of(other));
+        let pods_of_others: BTreeSet<_> = pods.flat_map(|pod| [pod.target().unzip().1, Some(&pod.address)]).collect();
+        // An instance doesn't name its Service. One that no other Service accounts for is this one's, however stale.
+        let is_its_own = |instance: &ImportedInstance| match (exporters.contains(service), others.is_empty()) {
+            (true, true) => true,
+            (true, false) => instance
+                .meta
+                .get(POD_NAME_META)
+                .is_some_and(|pod| ![pod, &instance.address].iter().any(|one| pods_of_others.contains(&Some(one)))),
+            (false, true) => instance.meta.get(NAMESPACE_META) == Some(&service.namespace),
+            (false, false) => false,
+        };
+        Some(instances.iter().filter(|one| !(nodes.is_our_export(&one.node, &one.tags) && is_its_own(one))).collect())
     }
 
     fn may_be_former_tag(&self, tag: &str) -> bool {

@@ -10,10 +10,11 @@ use super::{
     search::{Search, Target},
 };
 use crate::{
+    catalog::ROUTE_META,
     consul::Instance,
     kubernetes::gateway_api::{ListenerState, RouteKind},
     status::{Diagnosis, Reason},
-    to_consul::translate::{Ports, ROUTE_META},
+    to_consul::translate::Ports,
 };
 
 /// An address and a port, and the route that leads on from there, as `KIND/NAMESPACE/NAME`.

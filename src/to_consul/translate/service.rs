@@ -4,16 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use compact_str::{CompactString, ToCompactString, format_compact};
 
-use super::{
-    existing::Existing,
-    meta::{NAMESPACE_META, POD_NAME_META, ROUTE_META},
-    ports::PortRule,
-};
+use super::{existing::Existing, ports::PortRule};
 use crate::{
-    catalog::{GIVE_WAY_META, SOURCE_META},
+    catalog::{GIVE_WAY_META, NAMESPACE_META, POD_NAME_META, ROUTE_META, SOURCE_META, instance_id},
     consul::{Index, Instance, Meta},
     display,
-    fingerprint::fingerprint,
     kubernetes::{Pod, Service, Spec, TargetPort, View, annotation_keys::PORT},
     object_key::ObjectKey,
     status::{Diagnosis, Reason},
@@ -38,11 +33,6 @@ pub struct Candidate<'a> {
     /// Whether it stands for one pod, and not for a route or another address in front of all of them.
     pub is_pod: bool,
     pub service: &'a ObjectKey,
-}
-
-/// consul-k8s's IDs, which is what lets us adopt its instances.
-pub fn instance_id(name: &str, key: &str) -> CompactString {
-    format_compact!("{name}-{:012x}", fingerprint(&[name, "-", key]))
 }
 
 pub fn translate<'a>(

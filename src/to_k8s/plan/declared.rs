@@ -5,24 +5,27 @@ use std::{collections::BTreeMap, net::IpAddr};
 use super::{
     loss::{Following, follow_endpoints},
     model::{Dependency, Inputs, Plan},
+    own_pods::own_pods,
+    serving::Serving,
     slices::{Wanted, plan_slices, report_doubt},
+    sources::{Offer, choice, choose},
     step::Step,
 };
 use crate::{
-    catalog::{Coverage, Datacenter, Health},
-    consul::ServiceRef,
+    catalog::{Coverage, Datacenter, Reading},
+    consul::{ImportedInstance, ServiceRef, Site},
     display,
     kubernetes::{
         Liveness,
-        annotation_keys::{IMPORT, IMPORT_META, IMPORT_TAG},
+        annotation_keys::{IMPORT, IMPORT_BELOW, IMPORT_META, IMPORT_TAG},
         marks,
     },
     object_key::ObjectKey,
-    reconcile::{Cause, Fate, Hold},
-    status::{Diagnosis, Reason, Subject},
+    reconcile::{Cause, Exported, Fate, Hold},
+    status::{Diagnosis, Reason, Subject, Switch},
     to_k8s::{
-        resources::{Content, Declaration, Family, Manager, Mistake, Owner, Request, Slice, Source},
-        translate::{Choice, DeclaredPorts, PortRule, Translation, has_port},
+        resources::{Content, Declaration, EndpointState, Family, Manager, Mistake, Owner, Request, Slice, Source},
+        translate::{Choice, OwnPods, PortRule, Translation, has_port},
     },
 };
 
@@ -64,15 +67,14 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
 }
 
 fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, plan: &mut Plan) -> Slices {
-    let rules = inputs.rules;
     if !may_write_slices(subject, inputs, plan) {
         return Slices::InUse;
     }
-    if !matches!(declaration.request, Err(Mistake::Unfit(_))) {
+    if !declaration.has_selector && !matches!(declaration.request, Err(Mistake::Unfit(_))) {
         plan.report_all(subject, leftover_slices(inputs).map(|why| (Reason::Invalid, why)));
     }
-    let request = match &declaration.request {
-        Ok(request) => request,
+    match &declaration.request {
+        Ok(request) => plan_sources(Declared { declaration, request, subject }, inputs, plan),
         Err(Mistake::Unfit(why)) => {
             plan.report(subject, Reason::Invalid, why.clone());
             plan.fate = Fate::Absent;
@@ -80,45 +82,113 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
         }
         Err(Mistake::Unclear(why)) => {
             plan.report(subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay, and it gets no new one"));
-            follow_recorded_health(subject, inputs, plan);
-            return Slices::InUse;
+            follow_recorded_health(declaration, subject, inputs, plan);
         }
-    };
-    // Unlike a plain import, it never falls back to the servers' own datacenter: that would be another service.
-    let datacenter = request.datacenter.clone().or_else(|| match &inputs.list.datacenter {
-        Datacenter::Own => None,
-        Datacenter::Remote { name, .. } | Datacenter::InsteadOf(name) => Some(name.into()),
-    });
-    let source = ServiceRef { datacenter, name: request.name.clone() };
-    plan.dependencies.push(Dependency::ConsulService(source.name.clone()));
-    let Following::Instances { health, spared } = follow_endpoints(&source, subject, inputs, plan) else {
-        return Slices::InUse;
-    };
-    let members = || health.members.iter().filter(|member| request.filter.includes(member));
-    let in_use: Vec<_> = inputs.stored_contents().flat_map(|content| &*content.ports).collect();
-    let ports = DeclaredPorts::new(&request.ports, members(), &in_use);
-    let has_none = members().next().is_none();
-    report_doubt(&source, health, has_none, subject, plan);
-    if !has_none {
-        plan.report_all(subject, ports.unknown_names());
-    } else if health.coverage == Coverage::Whole {
-        plan.report(subject, Reason::Invalid, nothing_matches(request, &source, health));
     }
-    let (filter, locator) = (&request.filter, inputs.locator());
-    let choice = Choice { filter, ports: PortRule::Declared(ports), locator, ranges: &rules.ranges, spared };
+    Slices::InUse
+}
+
+/// A declaration that makes sense.
+#[derive(Clone, Copy)]
+struct Declared<'a> {
+    declaration: &'a Declaration,
+    request: &'a Request,
+    subject: &'a Subject,
+}
+
+fn plan_sources(declared: Declared, inputs: Inputs, plan: &mut Plan) {
+    let Declared { declaration, request, subject } = declared;
+    // Unlike a plain import, it never falls back to the servers' own datacenter: that would be another service.
+    let default = [match &inputs.list.datacenter {
+        Datacenter::Own => Site::Own,
+        Datacenter::Remote { name, .. } | Datacenter::InsteadOf(name) => Site::Datacenter(name.into()),
+    }];
+    let sites = if request.sites.is_empty() { &default[..] } else { &request.sites };
+    let services: Vec<_> = sites.iter().map(|site| inputs.health.service_at(site, &request.name)).collect();
+    plan.dependencies.push(Dependency::ConsulService(request.name.clone()));
+    plan.depend_on(&services, subject, inputs);
+    if request.below.is_some() && !declaration.has_selector {
+        let why = Diagnosis::new(format!("the annotation {IMPORT_BELOW} has no effect without a selector"));
+        plan.report(subject, Reason::Invalid, why.with_fix("add one, or remove the annotation"));
+    }
+    if !inputs.knows_slices() {
+        return;
+    }
+    let Some(own_pods) = &own_pods(declaration, request.below, subject, inputs, plan) else { return };
+    let mut offers: Vec<_> =
+        sites.iter().zip(&services).map(|(site, service)| Offer::new(site, service, own_pods, inputs)).collect();
+    if offers.len() == 1 && !declaration.has_selector {
+        return plan_offer(declared, &offers, &offers[0], own_pods, inputs, plan);
+    }
+
+    for offer in &mut offers {
+        offer.weigh(request, own_pods, inputs);
+    }
+    let chosen = choose(&offers, inputs, &mut plan.timers);
+    plan_offer(declared, &offers, &offers[chosen], own_pods, inputs, plan);
+    let after = plan.endpoints_after(inputs.service, inputs.slices).into_values().map(|(_, state)| state).max();
+    let serving =
+        Serving { offers: &offers, chosen, own_pods, below: request.below, before: inputs.stored_state(), after };
+    plan.sources = serving.sources();
+    let (service, uid) = (inputs.service, &declaration.uid);
+    plan.switch =
+        serving.switch().map(|(kind, message)| Switch { service: service.clone(), uid: uid.clone(), kind, message });
+}
+
+/// Makes the slices hold the `chosen` one of the `offers`.
+fn plan_offer(
+    declared: Declared,
+    offers: &[Offer],
+    chosen: &Offer,
+    own_pods: &OwnPods,
+    inputs: Inputs,
+    plan: &mut Plan,
+) {
+    let Declared { declaration, request, subject } = declared;
+    let has_any =
+        |offer: &Offer| offer.health.iter().flat_map(|all| &all.members).any(|one| request.filter.includes(one));
+    for offer in offers {
+        offer.health.iter().for_each(|health| report_doubt(offer.service, health, !has_any(offer), subject, plan));
+    }
+    let is_unreadable = matches!(chosen.reading, Reading::Failing(_) | Reading::Unpeered(_));
+    if is_unreadable && !has_any(chosen) && !chosen.is_stored && inputs.recorded_source().is_some() {
+        // Its name may be mistyped, and that must change nothing.
+        return follow_recorded_health(declaration, subject, inputs, plan);
+    }
+    let following = follow_endpoints(chosen.service, subject, inputs, plan);
+    let (Following::Instances { spared, .. }, Some(health)) = (following, &chosen.health) else {
+        if chosen.reading != Reading::Pending {
+            update_states(inputs, plan, |_, _, stored| own_pods.state_after(stored));
+        }
+        return;
+    };
+    let choice = Choice { spared, ..choice(request, health, own_pods, inputs) };
+    if !offers.iter().any(has_any) {
+        plan.report_all(subject, nothing_matches(declared, offers, inputs).map(|why| (Reason::Invalid, why)));
+    } else if let PortRule::Declared(ports) = &choice.ports
+        && has_any(chosen)
+    {
+        plan.report_all(subject, ports.unknown_names());
+    }
     let translation = choice.translate(health);
     plan.report_all(subject, translation.diagnoses(&choice.locator));
     plan.report_all(subject, wrong_family(request, &translation).map(|why| (Reason::Invalid, why)));
+    let service = ServiceRef { site: chosen.site.clone(), name: request.name.clone() };
     let owner = Owner {
         uid: declaration.uid.clone(),
         is_headless: request.is_headless,
-        importer: rules.namespace.as_str().into(),
-        installation: rules.record(false),
-        source: Some(Source { service: source.clone(), filter: request.filter.clone() }.into()),
+        importer: inputs.rules.namespace.as_str().into(),
+        installation: inputs.rules.record(false),
+        source: Some(Source { service, filter: request.filter.clone(), below: request.below }.into()),
     };
+    let is_switch = !chosen.is_stored && offers.iter().any(|offer| offer.is_stored);
     let is_terminating = declaration.terminating;
-    plan_slices(Wanted { translation, owner, is_terminating, health, choice: &choice }, subject, inputs, plan);
-    Slices::InUse
+    plan_slices(
+        Wanted { translation, owner, is_terminating, is_switch, health, choice: &choice },
+        subject,
+        inputs,
+        plan,
+    );
 }
 
 /// Not while another installation that serves the declaration is known to run.
@@ -137,38 +207,74 @@ fn may_write_slices(subject: &Subject, inputs: Inputs, plan: &mut Plan) -> bool 
     matches!(liveness, Some(Liveness::Lapsed | Liveness::Hidden))
 }
 
-/// For a declaration that makes no sense: each endpoint is ready while it would be under the last one that did.
-fn follow_recorded_health(subject: &Subject, inputs: Inputs, plan: &mut Plan) {
-    let Some(source) = inputs.stored_slices().find_map(|slice| slice.owner()?.source.as_ref()) else { return };
-    plan.dependencies.push(Dependency::ConsulService(source.service.name.clone()));
-    let Following::Instances { health, .. } = follow_endpoints(&source.service, subject, inputs, plan) else { return };
+/// For a declaration that can't be followed: each endpoint is ready while it would be under the last one that could.
+fn follow_recorded_health(declaration: &Declaration, subject: &Subject, inputs: Inputs, plan: &mut Plan) {
+    let Some(source) = inputs.recorded_source() else { return };
+    let service = inputs.health.service_at(&source.service.site, &source.service.name);
+    plan.dependencies.push(Dependency::ConsulService(service.name.clone()));
+    let following = follow_endpoints(&service, subject, inputs, plan);
+    let Some(own_pods) = own_pods(declaration, source.below, subject, inputs, plan) else { return };
+    let Following::Instances { health, .. } = following else {
+        if inputs.knows_slices() && inputs.health.reading(&service) != Reading::Pending {
+            update_states(inputs, plan, |_, _, stored| own_pods.state_after(stored));
+        }
+        return;
+    };
     let (locator, mut at) = (inputs.locator(), BTreeMap::<_, Vec<_>>::new());
     for member in &health.members {
         locator.ips(member).for_each(|ip| at.entry(ip).or_default().push(member));
     }
-    let only_passing = health.only_passing || source.filter.only_passing;
+    let state_of = |member: &&ImportedInstance| {
+        let is_healthy =
+            source.filter.includes(member) && member.is_ready(health.only_passing || source.filter.only_passing);
+        own_pods.state_of(member, is_healthy).unwrap_or_default()
+    };
+    update_states(inputs, plan, |content, ip, stored| {
+        let here = at.get(&ip).into_iter().flatten().filter(|member| has_port(member, &content.ports));
+        match here.map(state_of).max() {
+            Some(state) => state,
+            None if health.coverage == Coverage::Whole => EndpointState::Unready,
+            None => own_pods.state_after(stored),
+        }
+    });
+}
+
+/// Gives the stored endpoints other states, and neither adds nor removes one.
+fn update_states(inputs: Inputs, plan: &mut Plan, state: impl Fn(&Content, IpAddr, EndpointState) -> EndpointState) {
     for (slice, content) in inputs.stored_slices().filter_map(|slice| Some((slice, slice.content.as_ref()?))) {
-        let readiness = |&(ip, was_ready): &(IpAddr, bool)| {
-            let here = at.get(&ip).into_iter().flatten().filter(|member| has_port(member, &content.ports));
-            let is_ready = here.map(|member| source.filter.includes(member) && member.is_ready(only_passing)).max();
-            (ip, is_ready.unwrap_or(was_ready && health.coverage != Coverage::Whole))
-        };
-        let current = Content { addresses: content.addresses.iter().map(readiness).collect(), ..content.clone() };
-        if current != *content {
-            plan.steps.push(Step::UpdateSlice(slice.clone().into(), current));
+        let addresses = content.addresses.iter().map(|&(ip, stored)| (ip, state(content, ip, stored))).collect();
+        if addresses != content.addresses {
+            plan.steps.push(Step::UpdateSlice(slice.clone().into(), Content { addresses, ..content.clone() }));
         }
     }
 }
 
-fn nothing_matches(request: &Request, source: &ServiceRef, health: &Health) -> Diagnosis {
-    if health.members.is_empty() {
-        return Diagnosis::new(format!("Consul has no service {source}"))
-            .with_fix(format!("check the annotation {IMPORT}"));
+/// For sources of which none has an instance that counts. `None` if that is in doubt, or no mistake.
+fn nothing_matches(declared: Declared, offers: &[Offer], inputs: Inputs) -> Option<Diagnosis> {
+    let (request, has_selector) = (declared.request, declared.declaration.has_selector);
+    let healths: Vec<_> = offers.iter().map(|offer| offer.health.as_deref()).collect::<Option<_>>()?;
+    if healths.iter().any(|health| health.coverage != Coverage::Whole) {
+        return None;
     }
-    let keys = [(IMPORT_TAG, request.filter.tags.len()), (IMPORT_META, request.filter.meta.len())];
-    let keys: Vec<_> = keys.into_iter().filter(|(_, entries)| *entries > 0).map(|(key, _)| key).collect();
-    Diagnosis::new(format!("no instance of {source} has {}", request.filter))
-        .with_fix(format!("check the annotation {}", keys.join(" and ")))
+    let sources = offers.iter().map(|offer| offer.service.to_string()).collect::<Vec<_>>().join(" or ");
+    if healths.iter().any(|health| !health.members.is_empty()) {
+        let keys = [(IMPORT_TAG, request.filter.tags.len()), (IMPORT_META, request.filter.meta.len())];
+        let keys: Vec<_> = keys.into_iter().filter(|(_, entries)| *entries > 0).map(|(key, _)| key).collect();
+        let why = Diagnosis::new(format!("no instance of {sources} has {}", request.filter));
+        return Some(why.with_fix(format!("check the annotation {}", keys.join(" and "))));
+    }
+    // After a move to pods, a Service has only its own exports left.
+    let is_its_own = |offer: &Offer| {
+        let has_instances = inputs.health.known.get(offer.service).is_some_and(|all| !all.members.is_empty());
+        has_instances || offer.service.site == Site::Own && inputs.exported(&request.name, None) != Exported::No
+    };
+    if has_selector && offers.iter().any(is_its_own) {
+        return None;
+    }
+    let at_peers =
+        if request.sites.iter().any(|site| site.peer().is_some()) { ", and what the peer exports" } else { "" };
+    let why = Diagnosis::new(format!("Consul has no service {sources}"));
+    Some(why.with_fix(format!("check the annotation {IMPORT}{at_peers}")))
 }
 
 /// Callers of a cluster IP reach only the endpoints of its family.

@@ -16,7 +16,7 @@ use crate::{
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
         resources::{Filter, Import, Owner, PORT_NAME, Shape},
-        translate::{Choice, MAX_NAMED_PORTS, PortRule, Translation, target},
+        translate::{Choice, MAX_NAMED_PORTS, OwnPods, PortRule, Translation, target},
     },
 };
 
@@ -25,8 +25,8 @@ const MAX_TAG_LABELS: usize = 32;
 pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inputs, plan: &mut Plan) {
     let (rules, subject) = (inputs.rules, Subject::Import(inputs.service.clone()));
     let Following::Instances { health, spared } = follow_endpoints(source, &subject, inputs, plan) else { return };
-    let (locator, ranges) = (inputs.locator(), &rules.ranges);
-    let choice = Choice { filter: Filter::NONE, ports: PortRule::Automatic, locator, ranges, spared };
+    let (locator, ranges, own_pods) = (inputs.locator(), &rules.ranges, &OwnPods::none());
+    let choice = Choice { filter: Filter::NONE, ports: PortRule::Automatic, locator, ranges, own_pods, spared };
     let is_terminating = import.is_some_and(|import| import.terminating);
     let (translation, current) = (choice.translate(health), import.map(|import| &import.shape));
     report_doubt(source, health, health.members.is_empty(), &subject, plan);
@@ -70,7 +70,8 @@ pub fn plan_endpoints(source: &ServiceRef, import: Option<&Import>, inputs: Inpu
 
     let uid = import.map(|import| import.uid.as_str().into()).unwrap_or_default();
     let owner = Owner { uid, is_headless: true, importer: rules.namespace.as_str().into(), installation, source: None };
-    plan_slices(Wanted { translation, owner, is_terminating, health, choice: &choice }, &subject, inputs, plan);
+    let wanted = Wanted { translation, owner, is_terminating, is_switch: false, health, choice: &choice };
+    plan_slices(wanted, &subject, inputs, plan);
     // A slice needs its Service's UID. But an alias turns headless only once it has slices, so it always resolves.
     let place = if import.is_none() { 0 } else { plan.steps.len() };
     plan.steps.splice(place..place, on_service);
@@ -96,7 +97,7 @@ fn external_name(
     let alias = current?.external_name.as_ref()?;
     let awaits_answer =
         |name| inputs.health.hosts.get(name).is_none_or(|known| known.addresses.is_empty() && !has_ranges);
-    let is_waiting = translation.endpoints.values().all(|target| !target.is_ready)
+    let is_waiting = translation.endpoints.values().all(|target| !target.state.is_healthy())
         && hosts.iter().any(|(name, host)| host.is_ready && awaits_answer(name));
     let is_live = match hosts.get(alias.as_str()) {
         Some(host) => host.is_ready && !host.is_refused,

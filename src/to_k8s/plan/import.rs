@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     catalog::Datacenter,
-    consul::ServiceRef,
+    consul::{ServiceRef, Site},
     display,
     kubernetes::{Liveness, SyncState, annotation_keys::INSTALLATION},
     reconcile::{Fate, Hold},
@@ -141,7 +141,7 @@ fn plan_winner(name: &str, import: Option<&Import>, inputs: Inputs, plan: &mut P
     if rules.endpoints {
         let datacenter = if stands_in { earlier } else { list.datacenter.remote() };
         return plan_endpoints(
-            &ServiceRef { datacenter: datacenter.map(Into::into), name: name.into() },
+            &ServiceRef { site: Site::of_datacenter(datacenter), name: name.into() },
             import,
             inputs,
             plan,

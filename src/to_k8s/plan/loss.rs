@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 use super::model::{Inputs, Plan, Verdict};
 use crate::{
     catalog::Health,
-    consul::{ImportedInstance, ServiceRef},
+    consul::{ImportedInstance, ServiceRef, Site},
     object_key::ObjectKey,
     reconcile::{Cause, Exported, Fate, Hold},
     status::Subject,
-    to_k8s::resources::Slice,
+    to_k8s::resources::{ServiceOwner, Slice},
 };
 
 const OUT_OF_RANGE: &str = "-import-allow-cidr or -import-deny-cidr leaves out all its addresses";
@@ -68,7 +68,7 @@ fn fate(source: &ServiceRef, health: Option<&Health>, stored: &BTreeSet<IpAddr>,
         };
     }
     // Only a list shows how many names go together.
-    if source.datacenter.as_deref() != list.datacenter.remote() {
+    if source.site != Site::of_datacenter(list.datacenter.remote()) {
         return if has_instances == Some(true) { Fate::Stays } else { Fate::Unknown };
     }
     if health.is_some_and(|health| health.coverage.is_partial()) {
@@ -77,9 +77,12 @@ fn fate(source: &ServiceRef, health: Option<&Health>, stored: &BTreeSet<IpAddr>,
     match (list.names.contains_key(&source.name), has_instances) {
         (true, Some(true)) => Fate::Stays,
         (true, None) => Fate::Unknown,
-        _ => match inputs.exported(&source.name, source.datacenter.as_deref()) {
-            Exported::WithoutPods => Fate::Goes(Cause::SourceEmpty),
-            Exported::No | Exported::WithPods
+        _ => match inputs.exported(&source.name, source.site.datacenter()) {
+            // A Service's own pods are never among its imported endpoints, so their going explains nothing.
+            Exported::WithoutPods if !inputs.service_owner().is_some_and(ServiceOwner::has_own_pods) => {
+                Fate::Goes(Cause::SourceEmpty)
+            }
+            Exported::No | Exported::WithPods | Exported::WithoutPods
                 if has_instances == Some(false) && !list.names.contains_key(&source.name) =>
             {
                 Fate::Goes(Cause::Missing)

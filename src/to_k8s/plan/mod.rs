@@ -6,10 +6,14 @@ mod import;
 mod loss;
 mod model;
 mod orphan;
+mod own_pods;
 mod planner;
 mod service;
+mod serving;
 mod slices;
+mod sources;
 mod step;
+mod timers;
 
 #[cfg(test)]
 pub use model::Inputs;
@@ -18,4 +22,7 @@ pub use planner::Planner;
 #[cfg(test)]
 pub use service::plan;
 pub use service::purge;
+pub use serving::SourceState;
 pub use step::Step;
+#[cfg(test)]
+pub use timers::Clock;

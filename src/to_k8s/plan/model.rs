@@ -1,24 +1,31 @@
 //! What goes into a plan, and what comes out.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::IpAddr,
+    slice,
 };
 
 use compact_str::CompactString;
 
-use super::step::Step;
+use super::{
+    serving::SourceState,
+    step::Step,
+    timers::{Clock, Timers},
+};
 use crate::{
-    catalog::{Health, HealthStore, Listed},
-    consul::ServiceRef,
+    catalog::{Health, HealthStore, Listed, NodeStore},
+    consul::{Peering, ServiceRef},
     kubernetes::{Liveness, Store},
     object_key::ObjectKey,
     reconcile::{Exported, ExportedNames, Fate, Hold, Proposal},
-    status::{Condition, Diagnosis, Reason, Subject},
+    rights::PEERING_RULE,
+    status::{Condition, Diagnosis, Reason, Subject, Switch},
     to_k8s::{
         config::Rules,
         deletion::{DeletionCheck, DeletionChecks},
-        resources::{Content, Installations, OtherSlice, ServiceOwner, Shape, Slice},
+        resources::{Content, EndpointState, Installations, OtherSlice, ServiceOwner, Shape, Slice, Source},
         translate::{Endpoint, Locator},
     },
 };
@@ -37,6 +44,9 @@ pub struct Inputs<'a> {
     pub rules: &'a Rules,
     /// `None` with `-to-consul=false`.
     pub exports: Option<&'a dyn ExportedNames>,
+    /// Our own nodes, which are empty then.
+    pub nodes: &'a NodeStore,
+    pub clock: Clock<'a>,
     /// The imports that another prefix would give another name, by the name of their Consul service.
     pub renamed: &'a HashMap<CompactString, ObjectKey>,
     pub hold: Hold,
@@ -90,6 +100,11 @@ pub struct Plan {
     pub dependencies: Vec<Dependency>,
     /// An import goes when it loses its Service, or all its endpoints at once.
     pub fate: Fate<ObjectKey>,
+    pub timers: Timers,
+    /// For a declared import with a selector, or with several sources: each of those, in order.
+    pub sources: Vec<SourceState>,
+    /// To be announced once the steps are written.
+    pub switch: Option<Switch>,
 }
 
 impl Proposal<ObjectKey> for Plan {
@@ -125,6 +140,19 @@ impl<'a> Inputs<'a> {
         self.stored_slices().filter_map(|slice| slice.content.as_ref())
     }
 
+    /// The best among the stored endpoints, if there are any.
+    pub fn stored_state(&self) -> Option<EndpointState> {
+        self.stored_slices().flat_map(Slice::endpoints).map(|(_, state)| state).max()
+    }
+
+    /// What a declaration's endpoints were made from. After half a switch, the slice with the better ones tells.
+    pub fn recorded_source(&self) -> Option<&'a Source> {
+        let recorded = self.stored_contents().filter_map(|content| {
+            Some((content.addresses.iter().map(|(_, state)| *state).max()?, content.owner.source.as_deref()?))
+        });
+        recorded.min_by_key(|(best, _)| Reverse(*best)).map(|(_, source)| source)
+    }
+
     pub fn locator(&self) -> Locator<'a> {
         let recorded = self.stored_contents().flat_map(|content| &content.hosts).collect();
         Locator { resolved: &self.health.hosts, recorded }
@@ -149,12 +177,17 @@ impl<'a> Inputs<'a> {
 }
 
 impl Plan {
-    /// The service whose instances it follows.
-    pub fn source(&self) -> Option<&ServiceRef> {
-        self.dependencies.iter().find_map(|dependency| match dependency {
+    /// The services whose instances it follows.
+    pub fn followed(&self) -> impl Iterator<Item = &ServiceRef> {
+        self.dependencies.iter().filter_map(|dependency| match dependency {
             Dependency::Health(source) => Some(source),
             Dependency::ConsulService(_) => None,
         })
+    }
+
+    /// The first of those. Only a declared import has more.
+    pub fn source(&self) -> Option<&ServiceRef> {
+        self.followed().next()
     }
 
     /// The import once the steps are written, if there is one then.
@@ -169,12 +202,12 @@ impl Plan {
         )
     }
 
-    /// The endpoints once the steps are written, each with its slice and whether it is ready.
+    /// The endpoints once the steps are written, each with its slice and its state.
     pub fn endpoints_after(
         &self,
         service: &ObjectKey,
         slices: &Store<Slice>,
-    ) -> BTreeMap<Endpoint, (CompactString, bool)> {
+    ) -> BTreeMap<Endpoint, (CompactString, EndpointState)> {
         let mut contents: BTreeMap<_, _> =
             slices.of_service(service).map(|(key, slice)| (&key.name, slice.content.as_ref())).collect();
         for step in &self.steps {
@@ -186,9 +219,7 @@ impl Plan {
             contents.extend(step.slice().map(|name| (name, content)));
         }
         let written = contents.into_iter().filter_map(|(name, content)| Some((name, content?)));
-        written
-            .flat_map(|(name, content)| content.endpoints().map(|(at, is_ready)| (at, (name.clone(), is_ready))))
-            .collect()
+        written.flat_map(|(name, content)| content.endpoints().map(|(at, state)| (at, (name.clone(), state)))).collect()
     }
 
     pub(super) fn report(&mut self, subject: &Subject, reason: Reason, diagnosis: Diagnosis) {
@@ -206,6 +237,31 @@ impl Plan {
         }
     }
 
+    /// Has these sources of one import followed, and reports those that can't be.
+    pub(super) fn depend_on(&mut self, sources: &[ServiceRef], subject: &Subject, inputs: Inputs) {
+        let meanwhile = match sources {
+            [_] => "Its endpoints stay as they are",
+            _ => "That source gives way to any that has a ready instance",
+        };
+        for source in sources {
+            if self.followed().any(|followed| followed == source) {
+                continue;
+            }
+            self.dependencies.push(Dependency::Health(source.clone()));
+            if let Some(why) = inputs.health.failure(source) {
+                let why = why.about(format_args!("the instances of {source} can't be read"));
+                self.report(subject, Reason::Unknown, why.meanwhile(meanwhile));
+            }
+            if inputs.health.peering(&source.site) == Some(&Peering::Denied) {
+                let cause = format!("the state of {} may not be read, so its death would go unnoticed", source.site);
+                self.report(subject, Reason::Degraded, Diagnosis::new(cause).with_fix(format!("grant {PEERING_RULE}")));
+            }
+        }
+        if !inputs.knows_slices() {
+            self.verdict = Verdict::Unsynced;
+        }
+    }
+
     /// `None` until both sides are known, since no reply is not an empty one.
     pub(super) fn follow<'a>(
         &mut self,
@@ -213,16 +269,8 @@ impl Plan {
         subject: &Subject,
         inputs: Inputs<'a>,
     ) -> Option<&'a Health> {
-        self.dependencies.push(Dependency::Health(source.clone()));
-        if let Some(why) = inputs.health.failure(source) {
-            let why = why.clone().about(format_args!("the instances of {source} can't be read"));
-            self.report(subject, Reason::Unknown, why.meanwhile("Its endpoints stay as they are"));
-        }
-        if !inputs.knows_slices() {
-            self.verdict = Verdict::Unsynced;
-            return None;
-        }
-        inputs.health.known.get(source)
+        self.depend_on(slice::from_ref(source), subject, inputs);
+        if inputs.knows_slices() { inputs.health.known.get(source) } else { None }
     }
 
     /// A finalizer can keep a deleted slice in use, so such a one is emptied instead.

@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 
 use compact_str::CompactString;
+use tokio::time::Instant;
 
 use super::{
     model::{Inputs, Plan, Refusals},
     service::plan,
+    timers::{Clock, Timer},
 };
 use crate::{
-    catalog::{HealthStore, Listed},
+    catalog::{HealthStore, Listed, NodeCache},
     consul::ListedName,
     object_key::ObjectKey,
     reconcile::{ExportedNames, Fate, Hold},
@@ -27,6 +29,9 @@ pub struct Planner<'a> {
     pub rules: &'a Rules,
     pub informer: &'a ImportInformer,
     exports: Option<&'a dyn ExportedNames>,
+    nodes: &'a NodeCache,
+    /// Those of each Service's last plan. `None` in a dry run, which waits for nothing.
+    timers: Option<HashMap<ObjectKey, Vec<(Timer, Instant)>>>,
     pub deletion_checks: DeletionChecks,
     pub refusals: Refusals,
     /// See `Inputs::renamed`.
@@ -36,12 +41,19 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(rules: &'a Rules, informer: &'a ImportInformer, exports: Option<&'a dyn ExportedNames>) -> Self {
+    pub fn new(
+        rules: &'a Rules,
+        informer: &'a ImportInformer,
+        exports: Option<&'a dyn ExportedNames>,
+        nodes: &'a NodeCache,
+    ) -> Self {
         let (deletion_checks, refusals) = (DeletionChecks::default(), Refusals::default());
         let mut planner = Self {
             rules,
             informer,
             exports,
+            nodes,
+            timers: None,
             deletion_checks,
             refusals,
             renamed: HashMap::new(),
@@ -49,6 +61,11 @@ impl<'a> Planner<'a> {
         };
         planner.find_renamed();
         planner
+    }
+
+    /// For the controller, whose plans wait before they switch.
+    pub fn with_timers(self) -> Self {
+        Self { timers: Some(HashMap::new()), ..self }
     }
 
     /// To be called after each list. Only another replica's flags make such imports, so no watch brings one.
@@ -101,6 +118,10 @@ impl<'a> Planner<'a> {
         };
         let is_withdrawn =
             hold == Hold::On && self.held_slices.get(service).is_some_and(|held| !held.is_subset(&stored));
+        let clock = self.timers.as_ref().map_or(Clock::Eventually, |timers| Clock::At {
+            now: Instant::now(),
+            running: timers.get(service).map_or(&[], Vec::as_slice),
+        });
         let plan = plan(Inputs {
             service,
             services,
@@ -113,10 +134,17 @@ impl<'a> Planner<'a> {
             refusals,
             rules,
             exports: *exports,
+            nodes: &self.nodes.store(),
+            clock,
             renamed,
             hold,
             is_withdrawn,
         });
+        match &mut self.timers {
+            Some(timers) if plan.timers.running.is_empty() => drop(timers.remove(service)),
+            Some(timers) => drop(timers.insert(service.clone(), plan.timers.running.clone())),
+            None => {}
+        }
         match hold {
             Hold::On if is_withdrawn => {}
             Hold::On => {

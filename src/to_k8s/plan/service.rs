@@ -45,7 +45,7 @@ pub fn plan(inputs: Inputs) -> Plan {
         }
     };
     if slices == Slices::Surplus && inputs.knows_slices() {
-        // Slices outlive a change of type and an added selector, and without a garbage collector their Service too.
+        // Slices outlive a change of type and their annotation, and without a garbage collector their Service too.
         plan.remove_slices(inputs.stored_slices().filter(|slice| slice.is_ours(inputs.rules)));
     }
     plan

@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     catalog::{Coverage, Health},
-    consul::ServiceRef,
+    consul::{ServiceRef, Site},
     display,
     object_key::ObjectKey,
     status::{Diagnosis, Reason, Subject},
     to_k8s::{
-        resources::{Content, Family, Owner, Port, Slice},
+        resources::{Content, EndpointState, Family, Owner, Port, Slice},
         translate::{Choice, Endpoint, Target, Translation},
     },
 };
@@ -34,6 +34,8 @@ pub struct Wanted<'a> {
     pub owner: Owner,
     /// A finalizer keeps the Service. Its slices go on following Consul, but it gets no new one.
     pub is_terminating: bool,
+    /// The stored endpoints are from another of its sources, so no doubt about this one keeps them.
+    pub is_switch: bool,
     /// What the endpoints were made from, and how.
     pub health: &'a Health,
     pub choice: &'a Choice<'a>,
@@ -44,13 +46,18 @@ struct Draft<'a> {
     stored: Option<&'a Slice>,
     family: Option<Family>,
     ports: Arc<[Port]>,
-    addresses: Vec<(IpAddr, bool)>,
+    addresses: Vec<(IpAddr, EndpointState)>,
 }
 
 /// Says why endpoints stay that the reply lacks. `has_none` is whether it has no instance that counts.
 pub fn report_doubt(source: &ServiceRef, health: &Health, has_none: bool, subject: &Subject, plan: &mut Plan) {
     let (reason, cause, fix) = match health.coverage {
-        Coverage::Filtered(_) if source.datacenter.is_some() => (
+        Coverage::Filtered(_) if matches!(source.site, Site::Peer(_)) => (
+            Reason::Hidden,
+            "ACLs hide instances of",
+            "grant read on service_prefix \"\" and node_prefix \"\" with no deny, or write on any service",
+        ),
+        Coverage::Filtered(_) if matches!(source.site, Site::Datacenter(_)) => (
             Reason::Hidden,
             "ACLs hide instances of",
             "grant read on that service and on node_prefix \"\", to a global token: a local one is anonymous there",
@@ -66,18 +73,20 @@ pub fn report_doubt(source: &ServiceRef, health: &Health, has_none: bool, subjec
             "Consul seems restored from a snapshot that lacks",
             "its agents have a while to register it again",
         ),
-        Coverage::Whole | Coverage::Restored => return,
+        // The peering's state is reported as it is now, and not as it was at the reply.
+        Coverage::Whole | Coverage::Restored | Coverage::Unpeered => return,
     };
     plan.report(subject, reason, Diagnosis::new(format!("{cause} {source}, so no endpoint is removed")).with_fix(fix));
 }
 
 /// Adds updates, then creations, then removals.
 pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut Plan) {
-    let Wanted { translation, owner, is_terminating, health, choice } = wanted;
+    let Wanted { translation, owner, is_terminating, is_switch, health, choice } = wanted;
     let mut unplaced = translation.endpoints;
     let refused = leave_out_refused(&mut unplaced, subject, inputs, plan);
     let is_in_doubt = health.coverage.is_partial()
         || health.coverage == Coverage::Restored && !health.members.iter().any(|member| choice.filter.includes(member));
+    let is_in_doubt = is_in_doubt && !is_switch;
     // In doubt, an endpoint goes only if the reply shows its instance, and shows that it no longer counts.
     let mut settled = BTreeSet::new();
     if is_in_doubt {
@@ -91,19 +100,20 @@ pub fn plan_slices(wanted: Wanted, subject: &Subject, inputs: Inputs, plan: &mut
     let mut drafts = Vec::new();
     for slice in inputs.stored_slices() {
         let ports = next_ports(slice, &unplaced);
-        let kept = |(endpoint, was_ready): (Endpoint, bool)| match unplaced.get(&endpoint) {
-            Some(target) if target.ports == ports => Some((endpoint.ip, unplaced.remove(&endpoint)?.is_ready)),
+        let kept = |(endpoint, stored): (Endpoint, EndpointState)| match unplaced.get(&endpoint) {
+            Some(target) if target.ports == ports => Some((endpoint.ip, unplaced.remove(&endpoint)?.state)),
             Some(_) => None,
-            None => stays(endpoint).then_some((endpoint.ip, was_ready)),
+            None if choice.own_pods.listen_at(endpoint.ip, &ports) => None,
+            None => stays(endpoint).then(|| (endpoint.ip, choice.own_pods.state_after(stored))),
         };
         let addresses = slice.endpoints().filter_map(kept).collect();
         let family = slice.content.as_ref().map(|content| content.family);
         drafts.push(Draft { stored: Some(slice), family, ports, addresses });
     }
-    for (endpoint, Target { is_ready, ports }) in unplaced {
+    for (endpoint, Target { state, ports }) in unplaced {
         let place = room_for(endpoint.ip, &ports, &mut drafts);
         drafts[place].ports = ports;
-        drafts[place].addresses.push((endpoint.ip, is_ready));
+        drafts[place].addresses.push((endpoint.ip, state));
     }
 
     let mut hosts = BTreeSet::<(CompactString, IpAddr)>::new();
@@ -153,9 +163,9 @@ fn leave_out_refused(
     };
     let mut left_out = addresses.clone();
     // What a slice has from before the policy stays, if the Service would have no ready endpoint without it.
-    if !endpoints.iter().any(|(endpoint, target)| target.is_ready && !addresses.contains(&endpoint.ip)) {
+    if !endpoints.iter().any(|(endpoint, target)| target.state.is_healthy() && !addresses.contains(&endpoint.ip)) {
         for (endpoint, _) in inputs.stored_slices().flat_map(Slice::endpoints) {
-            if endpoints.get(&endpoint).is_some_and(|target| target.is_ready) {
+            if endpoints.get(&endpoint).is_some_and(|target| target.state.is_healthy()) {
                 left_out.remove(&endpoint.ip);
             }
         }

@@ -8,7 +8,7 @@ use crate::{
     display,
     object_key::ObjectKey,
     status::{Action, Change, Field, Side},
-    to_k8s::resources::{Content, Import, PORT_NAME, Shape, Slice},
+    to_k8s::resources::{Content, EndpointState, Import, PORT_NAME, Shape, Slice},
 };
 
 /// For one Service, or for one of its slices.
@@ -81,8 +81,10 @@ fn describe_service(shape: &Shape) -> String {
 
 fn describe_slice(content: Option<&Content>) -> String {
     let addresses = content.map_or(&[][..], |content| &content.addresses);
-    let ready = addresses.iter().filter(|(_, is_ready)| *is_ready).count();
-    format!("EndpointSlice, {ready} of {} ready", display::count(addresses.len(), "endpoint"))
+    let [ready, waiting] = [EndpointState::Ready, EndpointState::Waiting]
+        .map(|wanted| addresses.iter().filter(|(_, state)| *state == wanted).count());
+    let waiting = if waiting > 0 { format!(", {waiting} waiting") } else { String::new() };
+    format!("EndpointSlice, {ready} of {} ready{waiting}", display::count(addresses.len(), "endpoint"))
 }
 
 type Values = BTreeMap<String, String>;
@@ -103,12 +105,12 @@ fn of_service(shape: &Shape) -> Values {
 
 fn of_slice(content: Option<&Content>) -> Values {
     let Some(content) = content else { return Values::new() };
-    let endpoints =
-        content.endpoints().map(|(at, is_ready)| (at.to_string(), if is_ready { "ready" } else { "unready" }.into()));
+    let endpoints = content.endpoints().map(|(at, state)| (at.to_string(), state.to_string()));
     let ports =
         content.ports.iter().map(|port| (format!("port {}", port.name), format!("{}/{}", port.number, port.protocol)));
     let installation = content.owner.installation.as_ref().map(|one| ("installation".into(), one.to_string()));
-    endpoints.chain(ports).chain(installation).collect()
+    let site = content.owner.source.as_ref().and_then(|source| source.service.site.entry());
+    endpoints.chain(ports).chain(installation).chain(site.map(|site| ("source".into(), site.into()))).collect()
 }
 
 fn differing(from: &Values, to: &Values) -> Vec<Field> {

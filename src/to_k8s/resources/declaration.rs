@@ -1,10 +1,10 @@
 //! A Service of a user's that asks for a Consul service's endpoints.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize};
 
 use compact_str::CompactString;
 use k8s_openapi::{
-    api::core::v1::{ServicePort, ServiceSpec},
+    api::core::v1::{ServicePort, ServiceSpec, ServiceStatus},
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::api::ObjectMeta;
@@ -14,20 +14,27 @@ use super::{
     slice::{Family, Port},
 };
 use crate::{
+    consul::Site,
     display, input,
     kubernetes::{
         TargetPort,
-        annotation_keys::{IMPORT, IMPORT_DATACENTER, IMPORT_META, IMPORT_PASSING, IMPORT_TAG, is_same, unknown_key},
+        annotation_keys::{
+            IMPORT, IMPORT_BELOW, IMPORT_DATACENTER, IMPORT_META, IMPORT_PASSING, IMPORT_TAG, is_same, unknown_key,
+        },
     },
     status::Diagnosis,
 };
 
-const MAX_VALUE_BYTES: usize = 255;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_SOURCES: usize = 8;
+const MAX_SOURCE_LIST_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declaration {
     pub uid: CompactString,
     pub terminating: bool,
+    /// It has pods of its own beside the import.
+    pub has_selector: bool,
     pub request: Result<Request, Mistake>,
 }
 
@@ -41,10 +48,15 @@ pub enum Mistake {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
-    /// In lower case, like the datacenter.
+    /// In lower case.
     pub name: CompactString,
     pub filter: Filter,
-    pub datacenter: Option<CompactString>,
+    /// From the most preferred to the least. Without any, it is the datacenter of `-datacenter`.
+    pub sites: Vec<Site>,
+    /// The import serves only while fewer of its own pods are ready.
+    pub below: Option<NonZeroUsize>,
+    /// With a selector, where the Service itself is called. An instance there would lead calls in a circle.
+    pub own_addresses: Vec<SocketAddr>,
     pub is_headless: bool,
     /// Those in which it has a cluster IP.
     pub families: Vec<Family>,
@@ -60,14 +72,15 @@ pub struct DeclaredPort {
 
 impl Declaration {
     /// `None` without the annotation. `spec` is an error if it can't be decoded.
-    pub fn new(meta: &ObjectMeta, spec: Result<&ServiceSpec, &str>) -> Option<Self> {
+    pub fn new(meta: &ObjectMeta, spec: Result<&ServiceSpec, &str>, status: Option<&ServiceStatus>) -> Option<Self> {
         let annotations = meta.annotations.as_ref().filter(|annotations| get(annotations, IMPORT).is_some())?;
         Some(Self {
             uid: meta.uid.as_deref().unwrap_or_default().into(),
             terminating: meta.deletion_timestamp.is_some(),
+            has_selector: spec.is_ok_and(has_selector),
             request: spec
                 .map_err(|why| Mistake::Unclear(Diagnosis::new(why)))
-                .and_then(|spec| request(annotations, spec)),
+                .and_then(|spec| request(annotations, spec, status)),
         })
     }
 }
@@ -91,9 +104,36 @@ fn parsed<T>(
 }
 
 /// In lower case.
-fn word(value: &str, is_allowed: fn(char) -> bool) -> Option<CompactString> {
-    let is_valid = (1..=MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_allowed);
+fn parse_name(value: &str) -> Option<CompactString> {
+    let is_valid = (1..=MAX_NAME_BYTES).contains(&value.len()) && !value.contains(char::is_control);
     is_valid.then(|| CompactString::from(value).to_lowercase())
+}
+
+/// An entry that is repeated counts where it stands first.
+fn parse_sites(list: &str) -> Option<Vec<Site>> {
+    if list.len() > MAX_SOURCE_LIST_BYTES {
+        return None;
+    }
+    let mut sites = Vec::new();
+    for entry in input::split_list(list).filter_map(input::list_entry) {
+        let site = Site::parse(&entry)?;
+        if !sites.contains(&site) {
+            sites.push(site);
+        }
+    }
+    (1..=MAX_SOURCES).contains(&sites.len()).then_some(sites)
+}
+
+fn has_selector(spec: &ServiceSpec) -> bool {
+    spec.selector.as_ref().is_some_and(|selector| !selector.is_empty())
+}
+
+fn own_addresses(spec: &ServiceSpec, status: Option<&ServiceStatus>, ports: &[DeclaredPort]) -> Vec<SocketAddr> {
+    let balancer = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+    let balancer = balancer.into_iter().flatten().filter_map(|ingress| ingress.ip.as_ref());
+    let texts = spec.cluster_ips.iter().chain(&spec.external_ips).flatten().chain(balancer);
+    let ips = texts.filter_map(|text| text.parse().ok());
+    ips.flat_map(|ip| ports.iter().map(move |port| SocketAddr::new(ip, port.port.number))).collect()
 }
 
 fn filter(annotations: &BTreeMap<String, String>) -> Result<Filter, Mistake> {
@@ -106,30 +146,30 @@ fn filter(annotations: &BTreeMap<String, String>) -> Result<Filter, Mistake> {
     })
 }
 
-fn request(annotations: &BTreeMap<String, String>, spec: &ServiceSpec) -> Result<Request, Mistake> {
-    let unfit = |cause: &str, fix: &str| {
-        let cause = Diagnosis::new(format!("it has the annotation {IMPORT}, but {cause}"));
-        Err(Mistake::Unfit(cause.with_fix(format!("{fix}, or remove the annotation"))))
-    };
+fn request(
+    annotations: &BTreeMap<String, String>,
+    spec: &ServiceSpec,
+    status: Option<&ServiceStatus>,
+) -> Result<Request, Mistake> {
     if spec.type_.as_deref() == Some("ExternalName") {
-        return unfit("an ExternalName Service has no endpoints", "use another type");
-    }
-    if spec.selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
-        return unfit("its selector makes Kubernetes write its endpoints", "remove the selector");
+        let cause = format!("it has the annotation {IMPORT}, but an ExternalName Service has no endpoints");
+        return Err(Mistake::Unfit(Diagnosis::new(cause).with_fix("use another type, or remove the annotation")));
     }
     // Without a filter that was meant, calls would reach instances that they must not.
     annotations.keys().find_map(|key| unknown_key(key)).map_or(Ok(()), |why| Err(Mistake::Unclear(why)))?;
     let is_headless = spec.cluster_ip.as_deref() == Some("None");
     let families = spec.ip_families.iter().flatten().filter(|_| !is_headless).filter_map(|family| family.parse().ok());
-    let name = |value: &str| word(value, |c| !c.is_control());
-    let datacenter = |value: &str| word(value, |c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    let ports: Vec<_> = spec.ports.iter().flatten().map(declared_port).collect();
+    let sites_fix = "give a datacenter's name or peer:NAME, or up to 8 of those with commas";
     Ok(Request {
-        name: parsed(annotations, IMPORT, "give one name of 1 to 255 characters", name)?.unwrap_or_default(),
+        name: parsed(annotations, IMPORT, "give one name of 1 to 255 characters", parse_name)?.unwrap_or_default(),
         filter: filter(annotations)?,
-        datacenter: parsed(annotations, IMPORT_DATACENTER, "give one datacenter's name", datacenter)?,
+        sites: parsed(annotations, IMPORT_DATACENTER, sites_fix, parse_sites)?.unwrap_or_default(),
+        below: parsed(annotations, IMPORT_BELOW, "give a whole number from 1 on", |value| value.parse().ok())?,
+        own_addresses: if has_selector(spec) { own_addresses(spec, status, &ports) } else { Vec::new() },
         is_headless,
         families: families.collect(),
-        ports: spec.ports.iter().flatten().map(declared_port).collect(),
+        ports,
     })
 }
 

@@ -13,4 +13,4 @@ pub use filter::Filter;
 pub use informers::{ImportInformer, Installations, Kind, Stores};
 pub use other_slice::{Manager, OtherSlice};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
-pub use slice::{Content, Family, Owner, Port, Slice, Source};
+pub use slice::{Content, EndpointState, Family, Owner, Port, Slice, Source};

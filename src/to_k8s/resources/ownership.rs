@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::declaration::Declaration;
 use crate::{
-    consul::ServiceRef,
+    consul::{ServiceRef, Site},
     kubernetes::{
         Decoded, Stored,
         annotation_keys::{INSTALLATION, SOURCE_DATACENTER, SOURCE_NAME, SYNC},
@@ -66,16 +66,21 @@ impl ServiceOwner {
         if let Self::Ours(import) = self { Some(import) } else { None }
     }
 
+    /// Whether it declares an import beside pods of its own.
+    pub fn has_own_pods(&self) -> bool {
+        matches!(self, Self::Declared(declaration) if declaration.has_selector)
+    }
+
     pub fn other_installation(&self) -> Option<&CompactString> {
         if let Self::Anothers(import) = self { import.shape.installation.as_ref() } else { None }
     }
 
     pub fn new(decoded: Decoded<Service>) -> Self {
-        let (meta, spec) = match decoded {
-            Ok(service) => (service.metadata, Ok(service.spec.unwrap_or_default())),
-            Err(failure) => (failure.0, Err(failure.1)),
+        let (meta, spec, status) = match decoded {
+            Ok(service) => (service.metadata, Ok(service.spec.unwrap_or_default()), service.status),
+            Err(failure) => (failure.0, Err(failure.1), None),
         };
-        if let Some(declaration) = Declaration::new(&meta, spec.as_ref().map_err(String::as_str)) {
+        if let Some(declaration) = Declaration::new(&meta, spec.as_ref().map_err(String::as_str), status.as_ref()) {
             return Self::Declared(declaration.into());
         }
         let Some(shape) = spec.ok().and_then(|spec| Shape::read(&meta, spec)) else { return Self::Foreign };
@@ -108,8 +113,8 @@ impl Shape {
         }
         let is_headless = spec.cluster_ip.as_deref() == Some("None") && spec.selector.is_none_or(|all| all.is_empty());
         // Without its annotation it is repaired as the import of its own name, which `plan` knows by the empty one.
-        let source =
-            ServiceRef { name: annotation(SOURCE_NAME).unwrap_or_default(), datacenter: annotation(SOURCE_DATACENTER) };
+        let site = Site::of_datacenter(annotation(SOURCE_DATACENTER).as_deref());
+        let source = ServiceRef { site, name: annotation(SOURCE_NAME).unwrap_or_default() };
         let ports = spec.ports.into_iter().flatten();
         let ports = ports.filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port.try_into().ok()?)));
         let tags = labels.into_iter().flatten().filter(|(_, value)| *value == "true");
@@ -130,7 +135,7 @@ impl Shape {
             let (meta, source) = (&mut fields["metadata"], self.source.as_ref());
             meta["labels"][MANAGED.0] = json!(source.and(Some(MANAGED.1)));
             meta["annotations"][SOURCE_NAME] = json!(source.map(|source| &source.name));
-            meta["annotations"][SOURCE_DATACENTER] = json!(source.and_then(|source| source.datacenter.as_ref()));
+            meta["annotations"][SOURCE_DATACENTER] = json!(source.and_then(|source| source.site.datacenter()));
         }
         for tag in earlier.iter().flat_map(|earlier| &earlier.tags).chain(&self.tags) {
             fields["metadata"]["labels"][format!("{TAG_PREFIX}{tag}")] =

@@ -1,6 +1,6 @@
 //! An `EndpointSlice` of ours: what is kept of it, and how it is written.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
 
 use compact_str::CompactString;
 use k8s_openapi::api::discovery::v1 as discovery;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::filter::{Filter, parse_meta, parse_tags};
 use crate::{
-    consul::ServiceRef,
+    consul::{ServiceRef, Site},
     kubernetes::{
         Concerns, Decoded, Stored,
         annotation_keys::{INSTALLATION, SOURCE_DATACENTER, SOURCE_NAME},
@@ -24,6 +24,7 @@ pub const IMPORTER: &str = "catalog-sync/write-namespace";
 const SOURCE_TAG: &str = "catalog-sync/consul-tag";
 const SOURCE_META: &str = "catalog-sync/consul-meta";
 const SOURCE_PASSING: &str = "catalog-sync/consul-passing";
+const SOURCE_BELOW: &str = "catalog-sync/consul-below";
 const HOSTS: &str = "catalog-sync/hosts";
 /// kube-proxy doesn't watch slices with this label.
 const HEADLESS: &str = "service.kubernetes.io/headless";
@@ -39,6 +40,39 @@ pub enum Family {
 impl Family {
     pub fn of(ip: IpAddr) -> Self {
         if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+/// From the least use to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum EndpointState {
+    #[default]
+    Unready,
+    /// It is healthy, but the Service's own pods take the calls. It is written as `serving` and `terminating`, since
+    /// kube-proxy falls back on such endpoints by itself once none is ready.
+    Waiting,
+    Ready,
+}
+
+impl EndpointState {
+    pub fn is_healthy(self) -> bool {
+        self != Self::Unready
+    }
+
+    fn read(conditions: &discovery::EndpointConditions) -> Self {
+        match conditions {
+            discovery::EndpointConditions { ready: None | Some(true), .. } => Self::Ready,
+            discovery::EndpointConditions { serving: Some(true), terminating: Some(true), .. } => Self::Waiting,
+            _ => Self::Unready,
+        }
+    }
+
+    fn conditions(self) -> Value {
+        match self {
+            Self::Waiting => json!({"ready": false, "serving": true, "terminating": true}),
+            Self::Ready | Self::Unready => json!({"ready": self.is_healthy(), "serving": self.is_healthy()}),
+        }
     }
 }
 
@@ -66,8 +100,10 @@ pub struct Owner {
 /// What a declaration asked for when its slice was written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
+    /// The one of its sources that the endpoints are from.
     pub service: ServiceRef,
     pub filter: Filter,
+    pub below: Option<NonZeroUsize>,
 }
 
 /// All that we write, and so all that is compared.
@@ -77,8 +113,8 @@ pub struct Content {
     pub family: Family,
     /// The first tells an endpoint from another at its address.
     pub ports: Arc<[Port]>,
-    /// Sorted, each with whether it is ready.
-    pub addresses: Box<[(IpAddr, bool)]>,
+    /// Sorted.
+    pub addresses: Box<[(IpAddr, EndpointState)]>,
     /// The host names that its addresses came from, sorted. So their last answer outlasts a restart.
     pub hosts: Box<[(CompactString, IpAddr)]>,
 }
@@ -110,7 +146,11 @@ impl Slice {
         let service = meta.owner_references.iter().flatten().find(|owner| owner.kind == "Service");
         let annotation = |key| meta.annotations.as_ref()?.get(key).map(CompactString::from);
         let source = |name| Source {
-            service: ServiceRef { name, datacenter: annotation(SOURCE_DATACENTER) },
+            service: ServiceRef {
+                site: annotation(SOURCE_DATACENTER).and_then(|entry| Site::parse(&entry)).unwrap_or_default(),
+                name,
+            },
+            below: annotation(SOURCE_BELOW).and_then(|number| number.parse().ok()),
             filter: Filter {
                 tags: annotation(SOURCE_TAG).and_then(|list| parse_tags(&list)).unwrap_or_default(),
                 meta: annotation(SOURCE_META).and_then(|list| parse_meta(&list)).unwrap_or_default(),
@@ -131,8 +171,8 @@ impl Slice {
             app_protocol: port.app_protocol.map(Into::into),
         };
         let addresses = |endpoint: discovery::Endpoint| {
-            let is_ready = endpoint.conditions.and_then(|conditions| conditions.ready).unwrap_or(true);
-            endpoint.addresses.into_iter().filter_map(move |address| Some((address.parse().ok()?, is_ready)))
+            let state = EndpointState::read(&endpoint.conditions.unwrap_or_default());
+            endpoint.addresses.into_iter().filter_map(move |address| Some((address.parse().ok()?, state)))
         };
         let mut addresses: Box<[_]> = slice.endpoints.into_iter().flat_map(addresses).collect();
         addresses.sort_unstable();
@@ -164,7 +204,7 @@ impl Slice {
         is_declared_here || owner.importer == rules.namespace && !rules.is_another(self.installation())
     }
 
-    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {
+    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, EndpointState)> {
         self.content.iter().flat_map(Content::endpoints)
     }
 }
@@ -174,14 +214,15 @@ impl Content {
         self.ports.first().map(|port| port.number)
     }
 
-    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, bool)> {
-        self.addresses.iter().map(|&(ip, is_ready)| (Endpoint { port: self.port(), ip }, is_ready))
+    pub fn endpoints(&self) -> impl Iterator<Item = (Endpoint, EndpointState)> {
+        self.addresses.iter().map(|&(ip, state)| (Endpoint { port: self.port(), ip }, state))
     }
 
     /// As a merge patch, it leaves the labels and annotations of others alone.
     pub fn fields(&self, service: &str) -> Value {
         let port = |Port { name, number, protocol, app_protocol }: &Port| json!({"name": name, "port": number, "protocol": protocol, "appProtocol": app_protocol});
-        let endpoint = |(ip, is_ready): &(IpAddr, bool)| json!({"addresses": [ip], "conditions": {"ready": is_ready, "serving": is_ready}});
+        let endpoint =
+            |(ip, state): &(IpAddr, EndpointState)| json!({"addresses": [ip], "conditions": state.conditions()});
         let Owner { uid, is_headless, importer, installation, source } = &self.owner;
         let filter = source.as_ref().map_or(Filter::NONE, |source| &source.filter);
         let hosts: Vec<_> = self.hosts.iter().map(|(host, ip)| format!("{host}={ip}")).collect();
@@ -198,7 +239,8 @@ impl Content {
                 "annotations": {
                     INSTALLATION: installation,
                     SOURCE_NAME: source.as_ref().map(|source| &source.service.name),
-                    SOURCE_DATACENTER: source.as_ref().map(|source| &source.service.datacenter),
+                    SOURCE_DATACENTER: source.as_ref().and_then(|source| source.service.site.entry()),
+                    SOURCE_BELOW: source.as_ref().and_then(|source| Some(source.below?.to_string())),
                     SOURCE_TAG: filter.tag_list(),
                     SOURCE_META: filter.meta_list(),
                     SOURCE_PASSING: filter.only_passing.then_some("true"),

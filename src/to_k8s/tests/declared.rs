@@ -83,7 +83,8 @@ async fn the_first_port_leads_to_the_instances_own_and_the_others_to_their_targe
 #[tokio::test(start_paused = true)]
 async fn each_mistake_is_reported_and_only_a_clear_one_removes() {
     let table = [
-        (writer(json!({"spec": {"selector": {"app": "pg"}}})), Reason::Invalid, "remove the selector", false),
+        (annotated("catalog-sync/import-below", "2"), Reason::Invalid, "no effect without a selector", true),
+        (annotated("catalog-sync/import-below", "0"), Reason::Unknown, "a whole number from 1 on", true),
         (writer(json!({"spec": {"type": "ExternalName"}})), Reason::Invalid, "has no endpoints", false),
         (annotated(IMPORT, "pg_mian"), Reason::Invalid, "Consul has no service pg_mian", false),
         (annotated(IMPORT, "secret"), Reason::Invalid, "-import-deny=secret", false),

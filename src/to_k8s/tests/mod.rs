@@ -9,5 +9,7 @@ mod installations;
 mod instances;
 mod limit;
 mod obstacles;
+mod own_pods;
 mod planning;
 mod ports;
+mod sources;

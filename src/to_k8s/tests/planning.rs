@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use crate::{
-    catalog::{Datacenter, HealthStore, Listed},
+    catalog::{Datacenter, HealthStore, Listed, NodeStore},
     consul::{ListedName, ServiceList},
     fixtures::settings,
     invariants::seeded,
@@ -15,7 +15,7 @@ use crate::{
     to_k8s::{
         config::Rules,
         deletion::DeletionChecks,
-        plan::{Inputs, Plan, Refusals, Step, Verdict},
+        plan::{Clock, Inputs, Plan, Refusals, Step, Verdict},
         resources::{Import, ServiceOwner, Shape},
         translate::names_for,
     },
@@ -58,6 +58,8 @@ fn plan(service: &str, service_owner: Option<&ServiceOwner>, list: &ServiceList,
         refusals: &Refusals { needs_leading_letter: true, ..Refusals::default() },
         rules,
         exports: None,
+        nodes: &NodeStore::default(),
+        clock: Clock::Eventually,
         renamed: &HashMap::new(),
         hold: Hold::Off,
         is_withdrawn: false,

@@ -52,6 +52,8 @@ pub enum Unusable {
     NotAllowed,
     /// It has `Ports`, and none that the Service asks for.
     PortName,
+    /// It stands for a Kubernetes Service, and no check shows whether that has a ready pod.
+    UncheckedFront,
 }
 
 impl Unusable {
@@ -66,6 +68,10 @@ impl Unusable {
             Self::Denied => ("the address is in a range of -import-deny-cidr", "register another, or narrow that"),
             Self::NotAllowed => ("the address is in no range of -import-allow-cidr", "register another, or add one"),
             Self::PortName => ("the instance has none of the Service's ports", "give both the same names"),
+            Self::UncheckedFront => (
+                "it is a cluster's balancer without a readiness check, which could send calls back here",
+                "export it with catalog-sync and -balancer-health",
+            ),
         }
     }
 }

@@ -12,6 +12,7 @@ use compact_str::CompactString;
 use super::{
     address::{Ranges, Unusable},
     locator::{Locator, Place},
+    own_pods::OwnPods,
     ports::PortRule,
 };
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
     consul::ImportedInstance,
     display,
     status::{Diagnosis, Reason},
-    to_k8s::resources::{Filter, Port},
+    to_k8s::resources::{EndpointState, Filter, Port},
 };
 
 const EXAMPLES: usize = 3;
@@ -43,7 +44,7 @@ impl fmt::Display for Endpoint {
 /// What an endpoint should be like.
 #[derive(Clone)]
 pub struct Target {
-    pub is_ready: bool,
+    pub state: EndpointState,
     pub ports: Arc<[Port]>,
 }
 
@@ -53,6 +54,7 @@ pub struct Choice<'a> {
     pub ports: PortRule<'a>,
     pub locator: Locator<'a>,
     pub ranges: &'a Ranges,
+    pub own_pods: &'a OwnPods,
     /// The ranges don't apply to these.
     pub spared: BTreeSet<IpAddr>,
 }
@@ -99,11 +101,10 @@ impl Choice<'_> {
     pub fn translate<'a>(&self, health: &'a Health) -> Translation<'a> {
         let mut translation = Translation::default();
         for member in health.members.iter().filter(|member| self.filter.includes(member)) {
-            match self.ports.ports_of(member) {
-                Ok(ports) => {
-                    let is_ready = member.is_ready(health.only_passing || self.filter.only_passing);
-                    self.add(member, &Target { is_ready, ports }, &mut translation);
-                }
+            let is_healthy = member.is_ready(health.only_passing || self.filter.only_passing);
+            let target = |ports| Ok(Target { state: self.own_pods.state_of(member, is_healthy)?, ports });
+            match self.ports.ports_of(member).and_then(target) {
+                Ok(target) => self.add(member, &target, &mut translation),
                 Err(why) => translation.left_out.entry(why).or_default().push((member, None)),
             }
         }
@@ -122,10 +123,10 @@ impl Choice<'_> {
             };
             let mut host = host.map(|name| translation.hosts.entry(name).or_default());
             if let Some(host) = &mut host {
-                host.is_ready |= target.is_ready;
+                host.is_ready |= target.state.is_healthy();
                 is_usable = true;
             }
-            for ip in ips {
+            for ip in ips.into_iter().filter(|ip| !self.own_pods.listen_at(*ip, &target.ports)) {
                 if let Err(why) = self.ranges_for(ip).admit(ip) {
                     translation.left_out.entry(why).or_default().push((member, Some(ip)));
                     if let Some(host) = &mut host {
@@ -141,7 +142,7 @@ impl Choice<'_> {
                 }
                 // Of two instances in one place, one that passes is enough, as in Consul's DNS.
                 let known = translation.endpoints.entry(endpoint(&target.ports, ip)).or_insert_with(|| target.clone());
-                if target.is_ready && !known.is_ready {
+                if target.state > known.state {
                     *known = target.clone();
                 }
             }

@@ -4,6 +4,7 @@ mod address;
 mod endpoints;
 mod locator;
 mod name;
+mod own_pods;
 mod ports;
 mod target;
 
@@ -15,5 +16,6 @@ pub use address::classify;
 pub use endpoints::{Choice, Endpoint, Target, Translation};
 pub use locator::Locator;
 pub use name::{Eligibility, NotNew, invalid_name, names_for, starts_with_digit, translate};
+pub use own_pods::{ImportRole, OwnPods};
 pub use ports::{DeclaredPorts, MAX_NAMED_PORTS, PortRule, has_port};
 pub use target::{datacenter_of, made_from, name_of, target};

@@ -28,7 +28,7 @@ pub fn made_from<'a>(service: &str, import: &'a Import) -> Option<&'a str> {
 /// The datacenter that an import came from. `None` is the servers' own.
 pub fn datacenter_of<'a>(import: &'a Import, rules: &Rules, listed: &Datacenter) -> Option<&'a str> {
     match &import.shape.source {
-        Some(source) => source.datacenter.as_deref(),
+        Some(source) => source.site.datacenter(),
         None => datacenter_in(import.shape.external_name.as_deref()?, rules, listed),
     }
 }

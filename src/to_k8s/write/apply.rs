@@ -21,7 +21,7 @@ use crate::{
     object_key::ObjectKey,
     to_k8s::{
         plan::{RefusedAddresses, Step},
-        resources::Shape,
+        resources::{EndpointState, Shape},
         translate::starts_with_digit,
     },
 };
@@ -135,7 +135,7 @@ impl Writer {
         }
         if !is_selective {
             // A slice that can't be updated would keep dead addresses ready. With no live one, it can go instead.
-            let is_dead = matches!(step, Step::UpdateSlice(..)) && all.iter().all(|(_, is_ready)| !is_ready);
+            let is_dead = matches!(step, Step::UpdateSlice(..)) && all.iter().all(|(_, state)| !state.is_healthy());
             let can_go = is_dead && self.try_with(service, step, &[]).await.is_ok();
             return if can_go { all.iter().map(|(address, _)| *address).collect() } else { Vec::new() };
         }
@@ -155,7 +155,12 @@ impl Writer {
         refused
     }
 
-    async fn try_with(&self, service: &ObjectKey, step: &Step, addresses: &[(IpAddr, bool)]) -> kube::Result<()> {
+    async fn try_with(
+        &self,
+        service: &ObjectKey,
+        step: &Step,
+        addresses: &[(IpAddr, EndpointState)],
+    ) -> kube::Result<()> {
         let mut step = step.clone();
         if let Step::CreateSlice(_, content) | Step::UpdateSlice(_, content) = &mut step {
             content.addresses = addresses.into();

@@ -48,6 +48,8 @@ pub enum Scenario {
     Imports,
     /// Importing --services services of --pods instances with their endpoints, over TLS and plain HTTP
     Endpoints,
+    /// Declaring --services imports with three datacenters each, and failing over, over TLS
+    Sources,
     /// Making the instances of a silent cluster give way
     Failover,
 }

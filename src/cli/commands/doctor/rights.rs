@@ -1,18 +1,17 @@
-//! Asks Consul whether the token has each rule that these flags need, in each datacenter that is read.
+//! Asks Consul whether the token has each rule that these flags need, in each datacenter and peer that is read.
 
 use std::collections::BTreeSet;
 
-use compact_str::CompactString;
 use futures::future::join_all;
 
 use super::{consul::failed, finding::Finding};
 use crate::{
-    catalog::local_token,
+    catalog::{local_token, peering_fault},
     cli::commands::{context::Context, export_preview::ExportPreview},
-    consul::{ANY_NAME, Marking, Right},
+    consul::{ANY_NAME, Marking, Peering, Right, Site},
     failover::HeartbeatSetting,
     rights,
-    rights::{Features, Purpose, Rule},
+    rights::{Features, PEERING_RULE, Purpose, Rule},
     servers::Error,
     status::Diagnosis,
     to_consul::name_rights,
@@ -82,35 +81,62 @@ async fn examine(context: &Context) -> Result<Finding, Error> {
 
 /// A policy may hold in some datacenters only, and a local token holds in none but its own.
 pub async fn other_datacenters(context: &Context) -> Finding {
-    let datacenters = match imported_datacenters(context).await {
-        Ok(datacenters) if datacenters.is_empty() => return Finding::skip("no other datacenter is read"),
-        Ok(datacenters) => datacenters,
+    let sites = match imported_sites(context).await {
+        Ok(sites) if sites.is_empty() => return Finding::skip("no other datacenter is read"),
+        Ok(sites) => sites,
         Err(error) => return failed(&error),
     };
-    let findings = join_all(datacenters.iter().map(async |datacenter| {
-        examine_datacenter(context, datacenter).await.unwrap_or_else(|error| {
-            let why = error.diagnosis().about(format_args!("{datacenter} can't be read"));
-            Finding::diagnosed(&why, "check its name, and that the servers have joined it")
-        })
-    }));
-    Finding::joined(&findings.await)
+    let examine = async |site: &Site| {
+        let (outcome, name, fix) = match site {
+            Site::Own => return None,
+            Site::Datacenter(name) => (
+                examine_datacenter(context, name).await,
+                name.to_string(),
+                "check its name, and that the servers have joined it",
+            ),
+            Site::Peer(name) => (examine_peer(context, name).await, site.to_string(), "check that peering is enabled"),
+        };
+        let unreadable = |error: Error| error.diagnosis().about(format_args!("{name} can't be read"));
+        Some(outcome.unwrap_or_else(|error| Finding::diagnosed(&unreadable(error), fix)))
+    };
+    Finding::joined(&join_all(sites.iter().map(examine)).await.into_iter().flatten().collect::<Vec<_>>())
 }
 
 /// That of `-datacenter`, and those of declared imports. Another check reports it if Kubernetes can't be read.
-async fn imported_datacenters(context: &Context) -> Result<BTreeSet<CompactString>, Error> {
+async fn imported_sites(context: &Context) -> Result<BTreeSet<Site>, Error> {
     let Some(imports) = &context.settings.imports else { return Ok(BTreeSet::new()) };
-    let mut datacenters = BTreeSet::from_iter(context.catalog.list.datacenter().await?.remote().map(Into::into));
+    let mut sites = BTreeSet::from([Site::of_datacenter(context.catalog.list.datacenter().await?.remote())]);
     if imports.rules.allows_declarations()
         && let Ok(informer) = context.imports(&imports.rules).await
     {
         let stores = informer.stores.lock();
         let requests = stores.declarations(&imports.rules).filter_map(|declaration| declaration.request.as_ref().ok());
-        datacenters.extend(requests.filter_map(|request| request.datacenter.clone()));
+        sites.extend(requests.flat_map(|request| request.sites.clone()));
     }
-    if let Some(own) = context.consul.datacenters().await?.first() {
-        datacenters.remove(own.as_str());
+    let own = context.consul.datacenters().await?.into_iter().next();
+    sites.retain(|site| *site != Site::Own && *site != Site::of_datacenter(own.as_deref()));
+    Ok(sites)
+}
+
+async fn examine_peer(context: &Context, peer: &str) -> Result<Finding, Error> {
+    let peering = context.consul.peering(peer).await?;
+    if let Some(why) = peering_fault(&peering) {
+        return Ok(Finding::diagnosed(&why.about(format_args!("peer {peer}")), ""));
     }
-    Ok(datacenters)
+    let policy = rights::render(&rights::for_imports(&context.consul), context.consul.partition());
+    let fix =
+        format!("add this to the token's policy, with no deny for a service or a node:\n{policy}\n{PEERING_RULE}");
+    Ok(match (rights::may_import_from_peers(&context.consul).await?, peering) {
+        (Some(false), _) => Finding::fail(format!("the token may not read the instances of peer {peer}"), fix),
+        (_, Peering::Denied) => Finding::fail(
+            format!("the token may not read the state of peer {peer}, so its death would go unnoticed"),
+            format!("add this to the token's policy:\n{PEERING_RULE}"),
+        ),
+        (None, _) => {
+            Finding::skip(format!("peer {peer} is active, but the servers can't be asked what a token may do"))
+        }
+        (Some(true), _) => Finding::ok(format!("peer {peer} is active, and can be read")),
+    })
 }
 
 async fn examine_datacenter(context: &Context, datacenter: &str) -> Result<Finding, Error> {

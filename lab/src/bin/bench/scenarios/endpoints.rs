@@ -16,7 +16,7 @@ use crate::workload::{address, concurrently};
 /// Each machine runs this many instances.
 const PER_MACHINE: usize = 20;
 const TRANSACTION: usize = 64;
-const AFTERMATH: Duration = Duration::from_secs(15);
+pub const AFTERMATH: Duration = Duration::from_secs(15);
 /// Enough threads to keep up the rate while some wait for an answer.
 const FLIPPERS: usize = 16;
 
@@ -39,7 +39,7 @@ pub fn run(options: &Options, report: &mut Report) {
         let consul = Consul::start(ConsulOptions::default().with_tls(tls.unwrap_or(ConsulTls::On)));
         let mut turn = Turn { options, cluster, daemon: None, consul, slices: SliceWatch::start(cluster) };
         let column = &mut report.column(name.into());
-        turn.fill_consul();
+        turn.machines().register(&turn.consul);
         turn.first_sync(tls.is_some(), column);
         turn.idle(column);
         turn.single_changes(column);
@@ -48,23 +48,29 @@ pub fn run(options: &Options, report: &mut Report) {
     }
 }
 
-fn name(service: usize) -> String {
+pub fn name(service: usize) -> String {
     format!("svc-{service}")
 }
 
-impl Turn<'_> {
-    fn machines(&self) -> usize {
+/// `--services` services of `--pods` instances each.
+pub struct Machines<'a> {
+    pub options: &'a Options,
+    /// The number of the first instance's address.
+    pub first_address: usize,
+}
+
+impl Machines<'_> {
+    fn count(&self) -> usize {
         (self.options.services * self.options.pods).div_ceil(PER_MACHINE)
     }
 
     fn instance(&self, verb: &str, service: usize, number: usize) -> Value {
         let place = service * self.options.pods + number;
-        let instance =
-            json!({"ID": format!("i-{place}"), "Service": name(service), "Address": address(place), "Port": 8080});
-        json!({"Service": {"Verb": verb, "Node": format!("vm-{}", place % self.machines()), "Service": instance}})
+        let instance = json!({"ID": format!("i-{place}"), "Service": name(service), "Address": address(self.first_address + place), "Port": 8080});
+        json!({"Service": {"Verb": verb, "Node": format!("vm-{}", place % self.count()), "Service": instance}})
     }
 
-    fn check(&self, service: usize, number: usize, is_ready: bool) -> Value {
+    pub fn check(&self, service: usize, number: usize, is_ready: bool) -> Value {
         let (instance, status) =
             (&self.instance("set", service, number)["Service"], if is_ready { "passing" } else { "critical" });
         let id = &instance["Service"]["ID"];
@@ -72,10 +78,10 @@ impl Turn<'_> {
         json!({"Check": {"Verb": "set", "Check": check}})
     }
 
-    fn fill_consul(&self) {
+    pub fn register(&self, consul: &Consul) {
         let node =
             |number| json!({"Node": {"Verb": "set", "Node": {"Node": format!("vm-{number}"), "Address": "192.0.2.1"}}});
-        let mut operations: Vec<_> = (0..self.machines()).map(node).collect();
+        let mut operations: Vec<_> = (0..self.count()).map(node).collect();
         for service in 0..self.options.services {
             operations.extend(
                 (0..self.options.pods)
@@ -83,19 +89,25 @@ impl Turn<'_> {
             );
         }
         for transaction in operations.chunks(TRANSACTION) {
-            self.consul.api.put("/v1/txn", &transaction.into());
+            consul.api.put("/v1/txn", &transaction.into());
         }
     }
 
     /// The first instance is the one that changes. `None` leaves it out.
-    fn endpoints(&self, service: usize, first_is_ready: Option<bool>) -> Vec<Value> {
+    pub fn endpoints(&self, service: usize, first_is_ready: Option<bool>) -> Vec<Value> {
         let endpoint = |number| {
             let is_ready = if number == 0 { first_is_ready? } else { true };
             Some(
-                json!({"addresses": [address(service * self.options.pods + number)], "conditions": {"ready": is_ready}}),
+                json!({"addresses": [address(self.first_address + service * self.options.pods + number)], "conditions": {"ready": is_ready}}),
             )
         };
         (0..self.options.pods).filter_map(endpoint).collect()
+    }
+}
+
+impl Turn<'_> {
+    fn machines(&self) -> Machines<'_> {
+        Machines { options: self.options, first_address: 0 }
     }
 
     fn first_sync(&mut self, with_daemon: bool, column: &mut Column) {
@@ -113,7 +125,7 @@ impl Turn<'_> {
         } else {
             concurrently(&services, |&service| {
                 self.cluster.create(&manifest::headless_service(namespace, &name(service)));
-                let slice = manifest::slice(namespace, &name(service), &self.endpoints(service, Some(true)));
+                let slice = manifest::slice(namespace, &name(service), &self.machines().endpoints(service, Some(true)));
                 self.cluster.create(&slice.label("service.kubernetes.io/headless", ""));
             });
         }
@@ -146,12 +158,14 @@ impl Turn<'_> {
 
     /// Changes the first instance in Consul, and for the floor in its slice too. Returns when that began.
     fn change(&self, service: usize, is_ready: Option<bool>) -> Instant {
-        let operation =
-            is_ready.map_or_else(|| self.instance("delete", service, 0), |is_ready| self.check(service, 0, is_ready));
+        let operation = is_ready.map_or_else(
+            || self.machines().instance("delete", service, 0),
+            |is_ready| self.machines().check(service, 0, is_ready),
+        );
         let start = Instant::now();
         self.consul.api.put("/v1/txn", &json!([operation]));
         if self.daemon.is_none() {
-            let patch = json!({"endpoints": self.endpoints(service, is_ready)});
+            let patch = json!({"endpoints": self.machines().endpoints(service, is_ready)});
             self.cluster.patch("EndpointSlice", &self.slices.namespace, &name(service), &patch);
         }
         start

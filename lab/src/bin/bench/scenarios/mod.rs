@@ -7,6 +7,7 @@ mod failover;
 mod fleet;
 mod imports;
 mod large_service;
+mod sources;
 
 use std::cell::LazyCell;
 use std::thread::{self, sleep};
@@ -22,13 +23,23 @@ pub fn run(options: &Options, report: &mut Report) {
         if options.wants(Scenario::Endpoints) {
             endpoints::run(options, report);
         }
+        if options.wants(Scenario::Sources) {
+            sources::run(options, report);
+        }
         if options.wants(Scenario::Failover) {
             failover::run(options, report);
         }
     }
     let cluster = &LazyCell::new(Kubernetes::start);
     let stands_alone = |scenario| {
-        matches!(scenario, &Scenario::LargeService | &Scenario::Imports | &Scenario::Endpoints | &Scenario::Failover)
+        matches!(
+            scenario,
+            &Scenario::LargeService
+                | &Scenario::Imports
+                | &Scenario::Endpoints
+                | &Scenario::Sources
+                | &Scenario::Failover
+        )
     };
     if !options.scenarios.iter().all(stands_alone) {
         fleet::run(options, cluster, report);
