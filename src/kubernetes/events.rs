@@ -36,6 +36,9 @@ const NOTE_BYTES: usize = 1000;
 const COMPARISONS_PER_REFRESH: u32 = 10;
 const LONGEST_REFRESH: Duration = Duration::from_mins(10);
 
+/// A namespace that takes no Event must not hold up the others for long.
+const RETRIES_PER_SWITCH: u32 = 4;
+
 /// What one Event says: all of a Service's conditions that have one reason.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Warning {
@@ -72,7 +75,8 @@ async fn publish_switches(client: &Client, switches: &Switches) {
         let (api, mut backoff) = (Api::<Event>::namespaced(client.clone(), &service.namespace), Backoff::slow());
         while let Err(error) = client::within(client::CALL_LIMIT, api.create(&PostParams::default(), &event)).await {
             let status = client::status(&error);
-            if status == Some(StatusCode::CONFLICT) || status.map(Retry::after) == Some(Retry::Useless) {
+            let is_final = status == Some(StatusCode::CONFLICT) || status.map(Retry::after) == Some(Retry::Useless);
+            if is_final || backoff.failures() >= RETRIES_PER_SWITCH {
                 debug!("no further Event on Service {service}: {}", client::diagnose(&error));
                 break;
             }
