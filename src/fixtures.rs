@@ -101,6 +101,23 @@ pub fn slice(key: &str, pods: &[&str]) -> Value {
     })
 }
 
+/// It has our label and our gate, and the label `app`.
+pub fn gated_pod(key: &str, app: &str, address: &str, are_containers_ready: bool) -> Value {
+    let condition = json!({"type": "ContainersReady", "status": if are_containers_ready { "True" } else { "False" }});
+    json!({
+        "kind": "Pod",
+        "metadata": merged(metadata(key), json!({"labels": {"app": app, "catalog-sync/gate": "true"}})),
+        "spec": {"containers": [], "readinessGates": [{"conditionType": "catalog-sync/registered"}]},
+        "status": {"podIP": address, "conditions": [condition]},
+    })
+}
+
+/// Our condition of a pod, or null.
+pub fn gate_of(pod: &Value) -> Value {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == "catalog-sync/registered").cloned().unwrap_or_default()
+}
+
 pub fn node(name: &str, addresses: &[(&str, &str)]) -> Value {
     let addresses: Vec<_> = addresses.iter().map(|(kind, address)| json!({"type": kind, "address": address})).collect();
     json!({"kind": "Node", "metadata": metadata(name), "status": {"addresses": addresses}})
@@ -119,7 +136,7 @@ pub fn cluster_with(service: Value, slice: Value) -> Cluster {
         Update::Listed { objects, except: [].into() }
     }
     let mut cluster = Cluster::default();
-    cluster.services.apply(&None, listed(service, |service| Service::new(service, &Selector::default())));
+    cluster.services.apply(&None, listed(service, |service| Service::new(service, &Selector::default(), false)));
     cluster.slices.apply(&None, listed(slice, Slice::new));
     cluster
 }

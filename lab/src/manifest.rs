@@ -133,6 +133,20 @@ pub fn pod(namespace: &str, name: &str, address: &str) -> Value {
         .with(&pod_readiness(true))
 }
 
+/// A pod with our label and our gate, whose containers are not ready.
+pub fn gated_pod(namespace: &str, name: &str, address: &str) -> Value {
+    pod(namespace, name, address)
+        .label("catalog-sync/gate", "true")
+        .spec(&json!({"readinessGates": [{"conditionType": "catalog-sync/registered"}]}))
+        .with(&pod_readiness(false))
+}
+
+/// The status patch with which a kubelet reports that only a gate keeps a pod unready. It drops any other condition.
+pub fn containers_ready() -> Value {
+    let conditions = json!([{"type": "ContainersReady", "status": "True"}, {"type": "Ready", "status": "False"}]);
+    json!({"status": {"conditions": conditions}})
+}
+
 /// The status patch with which a kubelet reports a readiness probe.
 pub fn pod_readiness(ready: bool) -> Value {
     let status = if ready { "True" } else { "False" };

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{
     budget::ReadBudget,
     config::Config,
-    health::HealthCache,
+    health::{HealthCache, Purpose},
     list::{ListCache, NodeRights},
     nodes::{NodeCache, NodeClient, SOURCE_META},
     outage::Outage,
 };
 use crate::{
-    consul::{Consul, Instance, ListedName, Namespace, Node, Right, ServiceEntry, TxnLimits},
+    consul::{Consul, Instance, ListedName, Namespace, Node, Right, ServiceEntry, ServiceName, ServiceRef, TxnLimits},
     servers::Error,
     status::Status,
 };
@@ -77,8 +77,17 @@ impl Catalog {
     }
 
     /// An empty one. Unlike the other parts it is not kept warm, so a standby holds none of its many watches.
-    pub fn new_health_cache(&self, interval: Duration) -> Arc<HealthCache> {
-        Arc::new(HealthCache::new(&self.consul, &self.status, interval))
+    pub fn new_health_cache(&self, purpose: Purpose, interval: Duration) -> Arc<HealthCache> {
+        Arc::new(HealthCache::new(purpose, &self.consul, &self.status, interval))
+    }
+
+    pub fn service_ref(&self, name: &ServiceName) -> ServiceRef {
+        self.consul.service_ref(name)
+    }
+
+    /// Works only if a leader answers now. `is_reachable` can be some seconds behind.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.consul.checks_version().await.map(drop)
     }
 
     pub fn txn_limits(&self) -> TxnLimits {

@@ -4,19 +4,23 @@ mod budget;
 mod cache;
 mod config;
 mod exported;
+mod giving_way;
 mod health;
 mod list;
 mod nodes;
 mod outage;
 mod query;
-mod silence;
 
 pub use budget::list_wait;
 pub use cache::Catalog;
 pub use config::Config;
 pub use exported::{Backing, NAMESPACE_META, POD_NAME_META, ROUTE_META, instance_id};
+pub use giving_way::{
+    DRAIN_TYPE, DRAINING_META, DrainScope, GIVE_WAY_META, SILENCE_TYPE, drained_check, is_drained_check,
+    is_silence_check, silence_check,
+};
 pub use health::{
-    Coverage, Health, HealthCache, HealthChange, HealthStore, Interest, Reading, Resolution, follow_health,
+    Coverage, Health, HealthCache, HealthChange, HealthStore, Interest, Purpose, Reading, Resolution, follow_health,
     peering_fault,
 };
 pub use list::{Datacenter, HiddenNodes, Listed, local_token};
@@ -25,4 +29,3 @@ pub use nodes::{
 };
 pub use outage::Outage;
 pub use query::BlockingQuery;
-pub use silence::{GIVE_WAY_META, SILENCE_TYPE, is_silence_check, silence_check};

@@ -4,7 +4,7 @@ use std::{env, fmt, io, io::Write, process::ExitCode};
 
 use super::{
     commands,
-    commands::Context,
+    commands::{Context, Goal},
     config,
     config::{Cli, Flags, Output, Refusal, Settings},
     failure::Failure,
@@ -64,6 +64,8 @@ fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
             once(run, async |context| commands::plan(context, subject.as_deref(), detailed_exitcode).await)
         }
         Cli::Doctor { run } => once(run, commands::doctor),
+        Cli::Drain { run } => once(run, async |context| commands::drain(context, Goal::Drained).await),
+        Cli::Undrain { run } => once(run, async |context| commands::drain(context, Goal::Undrained).await),
         Cli::Purge { held: true, filter, stop_deployment, .. } if filter.is_some() || stop_deployment.is_some() => Err(
             Failure::Usage(Diagnosis::new("-held goes with neither -filter nor -stop-deployment").with_fix("drop one")),
         ),

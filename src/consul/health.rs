@@ -8,7 +8,7 @@ use super::{
     client::{Consul, segment},
     imported::{HealthStatus, ImportedInstance, decode_members},
     reads::{Answer, Blocking},
-    site::ServiceRef,
+    site::{ServiceRef, Site},
 };
 use crate::servers::{Error, Reply, Request};
 
@@ -73,7 +73,7 @@ impl Consul {
             ("near", Some("catalog-sync")),
             ("dc", service.site.datacenter()),
             ("peer", service.site.peer()),
-            ("ns", self.namespace()),
+            ("ns", self.namespace_at(&service.site)),
         ];
         let is_remote = service.site.datacenter().is_some();
         let decode = move |reply: &Reply| decode_members(reply, is_remote);
@@ -92,11 +92,11 @@ impl Consul {
     pub async fn checks_in_state(
         &self,
         status: HealthStatus,
-        datacenter: Option<&str>,
+        site: &Site,
         blocking: Option<Blocking>,
     ) -> Result<Answer<ChecksInState>, Error> {
         // A node's checks are in the default namespace.
-        let parameters = [("dc", datacenter), ("ns", self.namespace().and(Some("*")))];
+        let parameters = [("dc", site.datacenter()), ("ns", self.namespace_at(site).and(Some("*")))];
         self.read(&format!("/v1/health/state/{}", <&str>::from(status)), &parameters, blocking, decode_checks).await
     }
 
@@ -104,13 +104,13 @@ impl Consul {
     pub async fn table_index(
         &self,
         table: Table,
-        datacenter: Option<&str>,
+        site: &Site,
         blocking: Option<Blocking>,
     ) -> Result<Answer<IgnoredAny>, Error> {
         let (path, scope) = match table {
-            Table::Services => ("/v1/catalog/services", ("ns", self.namespace())),
+            Table::Services => ("/v1/catalog/services", ("ns", self.namespace_at(site))),
             Table::Nodes => ("/v1/catalog/nodes", ("filter", Some(r#"Node == """#))),
         };
-        self.read(path, &[("dc", datacenter), scope], blocking, |reply| reply.json()).await
+        self.read(path, &[("dc", site.datacenter()), scope], blocking, |reply| reply.json()).await
     }
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{
     meta::Meta,
-    model::{NamedPort, Weights, null_as_default},
+    model::{Index, NamedPort, Weights, null_as_default},
 };
 use crate::servers::{Error, Reply};
 
@@ -50,6 +50,8 @@ pub struct ImportedInstance {
     pub is_weightless: bool,
     /// It has the `READINESS_CHECK`, or for a peer's instance, any.
     pub has_readiness_check: bool,
+    /// It tells whether a reply is newer than a write to the instance.
+    pub index: Index,
 }
 
 impl ImportedInstance {
@@ -124,6 +126,8 @@ struct ServiceReply<'a> {
     #[serde(borrow)]
     meta: Option<&'a RawValue>,
     weights: Option<Weights>,
+    #[serde(default)]
+    modify_index: Index,
 }
 
 #[derive(Default, Deserialize)]
@@ -232,6 +236,7 @@ pub(super) fn decode_members(reply: &Reply, is_remote: bool) -> Result<Box<[Impo
             tags,
             meta: metas[raw_meta].clone(),
             status,
+            index: service.modify_index,
             is_weightless: weight <= 0,
             has_readiness_check: checks.iter().any(|check| [READINESS_CHECK, MERGED_CHECK].contains(&&*check.name)),
         });

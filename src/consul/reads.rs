@@ -182,8 +182,12 @@ impl Consul {
         let status = |reply: &Reply| reply.json::<serde::de::IgnoredAny>();
         let nothing = [("node-meta", Some("catalog-sync:none"))];
         let services = self.read("/v1/catalog/services", &nothing, None, status).await?;
-        let checks = self.read("/v1/health/node/catalog-sync-none", &[], None, status).await?;
-        Ok([services.index, checks.index])
+        Ok([services.index, self.checks_version().await?])
+    }
+
+    pub async fn checks_version(&self) -> Result<u64, Error> {
+        let status = |reply: &Reply| reply.json::<serde::de::IgnoredAny>();
+        Ok(self.read("/v1/health/node/catalog-sync-none", &[], None, status).await?.index)
     }
 
     /// The servers' own comes first. This is the one read without a consistent mode: it comes from gossip.

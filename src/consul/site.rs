@@ -6,7 +6,10 @@ use compact_str::{CompactString, format_compact};
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::client::{Consul, segment};
+use super::{
+    client::{Consul, segment},
+    model::{Namespace, ServiceName},
+};
 use crate::{
     display, input,
     servers::{Error, Request},
@@ -21,6 +24,8 @@ pub enum Site {
     /// The servers' own datacenter.
     #[default]
     Own,
+    /// The same, but not in the namespace that imports come from. Only a drain reads there.
+    Namespace(Namespace),
     Datacenter(CompactString),
     Peer(CompactString),
 }
@@ -48,7 +53,7 @@ impl Site {
     /// As `parse` reads it. The servers' own has none.
     pub fn entry(&self) -> Option<CompactString> {
         match self {
-            Self::Own => None,
+            Self::Own | Self::Namespace(_) => None,
             Self::Datacenter(name) => Some(name.clone()),
             Self::Peer(name) => Some(format_compact!("{PEER_PREFIX}:{name}")),
         }
@@ -57,6 +62,10 @@ impl Site {
     /// The other datacenter that a request is forwarded to. A peer's instances are copied to the servers' own.
     pub fn datacenter(&self) -> Option<&str> {
         if let Self::Datacenter(name) = self { Some(name) } else { None }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Own | Self::Namespace(_))
     }
 
     pub fn peer(&self) -> Option<&str> {
@@ -68,6 +77,7 @@ impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Own => f.write_str("the servers' own datacenter"),
+            Self::Namespace(name) => write!(f, "namespace {}", name.as_str()),
             Self::Datacenter(name) => write!(f, "datacenter {name}"),
             Self::Peer(name) => write!(f, "peer {name}"),
         }
@@ -87,7 +97,7 @@ impl fmt::Display for ServiceRef {
         f.write_str(&display::excerpt(&self.name, 255))?;
         match &self.site {
             Site::Own => Ok(()),
-            Site::Datacenter(_) => write!(f, " in {}", self.site),
+            Site::Namespace(_) | Site::Datacenter(_) => write!(f, " in {}", self.site),
             Site::Peer(_) => write!(f, " of {}", self.site),
         }
     }
@@ -112,6 +122,17 @@ struct PeeringReply {
 }
 
 impl Consul {
+    /// For a name that is exported.
+    pub fn service_ref(&self, name: &ServiceName) -> ServiceRef {
+        let is_imported_from = name.namespace == CompactString::from(self.namespace().unwrap_or_default()).into();
+        let site = if is_imported_from { Site::Own } else { Site::Namespace(name.namespace.clone()) };
+        ServiceRef { site, name: name.name.clone() }
+    }
+
+    pub fn namespace_at<'a>(&'a self, site: &'a Site) -> Option<&'a str> {
+        if let Site::Namespace(namespace) = site { Some(namespace.as_str()) } else { self.namespace() }
+    }
+
     pub async fn peering(&self, peer: &str) -> Result<Peering, Error> {
         let reply = self.servers.call(Request::get(self.path(&format!("/v1/peering/{}", segment(peer)), &[]))).await?;
         match reply.status {

@@ -15,12 +15,14 @@ use crate::{
     catalog::{Catalog, Shard},
     consul::Consul,
     failover::{heartbeat_obstacle, key_of},
-    kubernetes::{ClusterIdentity, ClusterInformer, Owner, OwnerSetting, Reflector},
+    kubernetes::{ClusterIdentity, ClusterInformer, Owner, OwnerSetting, Reflector, Selection},
     reconcile::{HeartbeatSignals, Preflight, RemovalGuard, Standing},
     status::{Condition, Side, Status},
     to_consul,
     to_consul::{
-        Config, NameTracker, Parts, denial, other_claims, report_old_agents, respect_claim, survey, take_over,
+        Config, NameTracker, Parts, denial, gates,
+        gates::{PodInformer, Progress},
+        other_claims, report_old_agents, respect_claim, survey, take_over,
     },
 };
 
@@ -34,6 +36,9 @@ pub struct Exports {
     /// With `-owner-id=auto`.
     pub identity: Option<ClusterIdentity>,
     pub heartbeat: HeartbeatSignals,
+    /// With `-readiness-gates`.
+    pub gated_pods: Option<PodInformer>,
+    progress: Progress,
     /// The hash of the API server's CA.
     authority: String,
     tracker: OnceLock<NameTracker>,
@@ -43,10 +48,14 @@ pub struct Exports {
 
 impl Exports {
     pub fn new(config: Config, guard: RemovalGuard, mut reflector: Reflector, authority: String) -> Self {
+        let Selection { readiness_gates, namespaces, .. } = &config.selection;
+        let gated_pods = readiness_gates.then(|| PodInformer::of_labelled(reflector.clone(), namespaces));
         reflector.identity = (config.owner == OwnerSetting::Auto).then(ClusterIdentity::default);
         Self {
             identity: reflector.identity.clone(),
             heartbeat: HeartbeatSignals::default(),
+            gated_pods,
+            progress: Progress::default(),
             authority,
             tracker: OnceLock::new(),
             preflight: Preflight::new(Side::Consul, guard, &reflector.status),
@@ -129,13 +138,26 @@ impl Exports {
         };
         outage.end();
         tracker.set_owner(owner);
-        let parts = Parts { tracker, catalog, preflight: &self.preflight, heartbeat: &self.heartbeat, status };
+        let parts = Parts {
+            tracker,
+            catalog,
+            preflight: &self.preflight,
+            heartbeat: &self.heartbeat,
+            progress: &self.progress,
+            status,
+        };
         tokio::select! {
             biased;
             () = to_consul::run(parts, owner, stop) => {}
             () = Box::pin(moves.run(staying)) => {}
             () = report_old_agents(catalog, rules, *interval, status) => {}
         }
+    }
+
+    /// For one term. Never ends.
+    pub async fn open_gates(&self, pods: &PodInformer, catalog: &Catalog) {
+        let Self { config, informer, tracker, progress, status, .. } = self;
+        gates::run(gates::Parts { config, pods, cluster: informer, tracker, catalog, progress, status }).await;
     }
 
     /// Keeps the cache warm, and is ready only while it could lead.

@@ -8,7 +8,7 @@ use super::{exports::Exports, forever::forever};
 use crate::{
     catalog::{Catalog, Shard},
     consul::Consul,
-    failover::{Activation, HeartbeatSetting, Installation, Publisher, Roster, Watcher, withdraw},
+    failover::{Activation, HeartbeatSetting, Installation, Publisher, Roster, Watcher, follow_silent, withdraw},
     reconcile::Standing,
     status::Status,
     to_consul::can_write_nothing,
@@ -40,6 +40,11 @@ impl Failover<'_> {
 
     /// For one term.
     pub async fn lead(self) {
+        let for_drains = self.exports.map(|on| follow_silent(self.consul, &on.heartbeat, self.interval, self.status));
+        tokio::join!(Box::pin(self.keep_heartbeat()), Box::pin(forever(for_drains)));
+    }
+
+    async fn keep_heartbeat(self) {
         if !self.activation.is_on().await {
             tokio::select! {
                 () = self.activation.until_on() => {}

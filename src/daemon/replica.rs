@@ -23,7 +23,9 @@ use crate::{
     kubernetes::{Connected, Election, Leadership, LeaseConfig, Owner, Reflector, Role},
     reconcile::{ExportedNames, RemovalGuard},
     status::{Blocker, Condition, Diagnosis, Reason, Status, Subject},
-    to_consul, to_k8s,
+    to_consul,
+    to_consul::DrainState,
+    to_k8s,
 };
 
 /// What is synced, and whether replicas take turns.
@@ -120,15 +122,27 @@ impl Replica {
                     let (cluster, allowed) = (on.informer.cluster.lock(), &on.config.selection.namespaces);
                     cluster.services.objects().keys().filter(|key| allowed.admits(&key.namespace)).count()
                 }),
-                instances: replica.catalog.nodes.store().count_ours(),
+                instances: replica.catalog.nodes.store().ours().count(),
                 imports: of_imports.imports,
                 declared_imports: of_imports.declared,
                 endpoints: of_imports.endpoints,
+                waiting_gates: exports
+                    .and_then(|on| on.gated_pods.as_ref())
+                    .map(|_| replica.status.metrics.shut_gates.get()),
             }
         };
+        let replica = self.clone();
+        let drain = move || DrainState::of(&replica.catalog.nodes.store(), &replica.exports.as_ref()?.config.rules);
         let (status, servers) = (self.status.clone(), self.consul.servers.clone());
         let roster = self.heartbeat.limit().map(|_| self.roster.clone());
-        Observed { status, servers, roster, leadership: self.leadership.clone(), counts: Box::new(counts) }
+        Observed {
+            status,
+            servers,
+            roster,
+            leadership: self.leadership.clone(),
+            counts: Box::new(counts),
+            drain: Box::new(drain),
+        }
     }
 
     /// Never ends.
@@ -136,8 +150,23 @@ impl Replica {
         tokio::join!(
             forever(self.exports.as_ref().map(|on| on.informer.run(on.config.interval))),
             forever(self.imports.as_ref().map(|on| on.informer.run())),
+            Box::pin(self.keep_gates()),
             report_lints(self.exports.as_ref(), self.imports.as_ref(), &self.catalog, &self.status),
         );
+    }
+
+    /// It leads apart from `work`, since a gate has to time out also if Consul is never reached.
+    async fn keep_gates(&self) {
+        let Some((exports, pods)) = self.exports.as_ref().and_then(|on| Some((on, on.gated_pods.as_ref()?))) else {
+            return;
+        };
+        let lead = async {
+            loop {
+                self.leadership.until(Role::is_leading).await;
+                self.leadership.while_leading(Box::pin(exports.open_gates(pods, &self.catalog))).await;
+            }
+        };
+        tokio::join!(pods.run(), self.stop.run_until_cancelled(lead));
     }
 
     async fn watch_consul(self: Arc<Self>) {

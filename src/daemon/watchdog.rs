@@ -33,6 +33,7 @@ pub async fn watchdog(
         leadership: Leadership::sole(),
         roster: Some(roster.clone()),
         counts: Box::new(Counts::default),
+        drain: Box::new(|| None),
     };
     let ports = admin::serve(admin, observed).await.map_err(Exit::Misconfigured)?;
     info!("catalog-sync {} started, as a watchdog", env!("CARGO_PKG_VERSION"));

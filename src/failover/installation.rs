@@ -5,7 +5,11 @@ use std::time::Duration;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use crate::{catalog::tag_in_key, consul::KeyEntry};
+use crate::{
+    catalog::{NodeName, tag_in_key},
+    consul::KeyEntry,
+    reconcile::Silent,
+};
 
 pub const PREFIX: &str = "catalog-sync/heartbeat/";
 
@@ -37,6 +41,10 @@ impl Installation {
     /// A key speaks only for the node that it is called after, since that is what ACLs guard.
     pub fn of(entry: &KeyEntry) -> Option<Self> {
         serde_json::from_slice(&entry.value()).ok().filter(|installation: &Self| installation.key() == entry.key)
+    }
+
+    pub fn as_silent(&self) -> Silent {
+        Silent { node: NodeName(self.node.clone()), tag: self.tag.clone() }
     }
 
     /// Consul ends a session after twice its TTL.

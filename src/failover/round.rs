@@ -1,33 +1,26 @@
 //! One pass over the services of the silent clusters: read, plan, write.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use compact_str::CompactString;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::{
-    roster::Heartbeat,
-    rule::{Decision, Silent, decide},
-};
+use super::roster::Heartbeat;
 use crate::{
     catalog,
-    catalog::{NodeClient, NodeName, SILENCE_TYPE, Shard, is_silence_check, silence_check},
+    catalog::{NodeClient, NodeName, SILENCE_TYPE, Shard, is_drained_check, is_silence_check, silence_check},
     consul::{
         Answer, Consul, HealthEntry, Index, InstanceKey, KeyOp, Outcome, Rejection, RejectionKind, SEE_POLICY,
         ServiceName, TxnFiller, Write,
     },
     display,
+    reconcile::{Better, Decision, STEADY_FOR, Silent},
     servers::Error,
     status::{Action, Change, Condition, Diagnosis, Reason, Side, Status, Subject},
 };
 
 const CONCURRENT_READS: usize = 8;
-/// An instance that has had to serve gives way only to one that has passed for this long, so that nothing flaps.
-const STEADY_FOR: Duration = Duration::from_secs(10);
 
 /// The silent instances that have been seen without a better one, and since when each has had one again. They are
 /// filed under the index of their cluster's key, which is new with each silence.
@@ -65,9 +58,9 @@ impl<'a> Cluster<'a> {
         Ok(Self { shards: client.records().await?.into_keys().collect(), heartbeat, consul, client })
     }
 
-    fn place(&self) -> Silent {
-        let nodes = self.shards.iter().map(|shard| self.client.name.of(*shard).to_lowercase()).collect();
-        Silent { nodes, tag: self.heartbeat.installation.tag.clone() }
+    fn owns(&self, entry: &HealthEntry) -> bool {
+        let is_on_its_nodes = self.client.name.shard_named(&entry.node).is_some_and(|one| self.shards.contains(&one));
+        is_on_its_nodes && entry.instance.has_tag(&self.heartbeat.installation.tag)
     }
 
     /// With whether ACLs hid some.
@@ -90,32 +83,28 @@ impl<'a> Round<'a> {
 
     /// `silent` are all that have no session, and `targets` those of them that are to give way.
     pub async fn run(&mut self, silent: &[&Heartbeat], targets: &[&Heartbeat]) -> Result<(), Error> {
-        let mut clusters = Vec::new();
-        for heartbeat in silent {
-            clusters.push(Cluster::locate(heartbeat, self.consul).await?);
-        }
-        let places: Vec<_> = clusters.iter().map(Cluster::place).collect();
-        for (cluster, place) in clusters.iter().zip(&places) {
-            if targets.contains(&cluster.heartbeat) {
-                self.give_way(cluster, place, &places).await?;
-            }
+        let silent: Vec<_> = silent.iter().map(|heartbeat| heartbeat.installation.as_silent()).collect();
+        for heartbeat in targets {
+            self.give_way(&Cluster::locate(heartbeat, self.consul).await?, &silent).await?;
         }
         Ok(())
     }
 
-    async fn give_way(&mut self, cluster: &Cluster<'_>, place: &Silent, places: &[Silent]) -> Result<(), Error> {
+    async fn give_way(&mut self, cluster: &Cluster<'_>, silent: &[Silent]) -> Result<(), Error> {
         let (names, mut is_partial) = cluster.names().await?;
         let (mut writes, mut kept_by_tag) = (Vec::new(), BTreeMap::new());
         for some in names.chunks(CONCURRENT_READS) {
             for answer in try_join_all(some.iter().map(|name| read(cluster, name))).await?.into_iter().flatten() {
-                for (entry, decision) in decide(&answer.value, place, places) {
+                let better = Better::among(&answer.value, silent);
+                for entry in answer.value.iter().filter(|entry| cluster.owns(entry)) {
+                    let decision = better.decide(&entry.instance, &cluster.heartbeat.installation.tag);
                     if let Decision::IsLastWithTag(tag) = decision {
                         kept_by_tag.entry(entry.instance.name.clone()).or_insert_with(|| tag.to_owned());
                     }
                     // A better instance may be among those that ACLs hide.
                     if matches!(decision, Decision::GivesWay) || !answer.filtered {
-                        writes
-                            .extend(self.carry_out(cluster, entry, &decision).map(|write| (entry.node.clone(), write)));
+                        let needed = self.carry_out(cluster, entry, decision);
+                        writes.extend(needed.into_iter().map(|write| (entry.node.clone(), write)));
                     }
                 }
                 is_partial |= answer.filtered;
@@ -136,21 +125,25 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    fn carry_out(&mut self, cluster: &Cluster, entry: &HealthEntry, decision: &Decision) -> Option<Write> {
+    fn carry_out(&mut self, cluster: &Cluster, entry: &HealthEntry, decision: Decision) -> Vec<Write> {
         let (instance, key) = (entry.instance.clone(), (cluster.heartbeat.index, entry.instance.key()));
-        let check = entry.checks.iter().find(|check| is_silence_check(check));
-        if !matches!(decision, Decision::GivesWay) {
+        if decision != Decision::GivesWay {
             self.serving.insert(key, None);
-            return check.map(|check| Write::DeleteCheck(instance, check.clone()));
+            // A silent cluster can't bring its drained instances back itself.
+            let checks = entry.checks.iter().filter(|check| is_silence_check(check) || is_drained_check(check));
+            return checks.map(|check| Write::DeleteCheck(instance.clone(), check.clone())).collect();
         }
         if let Some(since) = self.serving.get_mut(&key) {
             let due = *since.get_or_insert_with(Instant::now) + STEADY_FOR;
             if Instant::now() < due {
                 self.due = Some(self.due.map_or(due, |other| other.min(due)));
-                return None;
+                return Vec::new();
             }
         }
-        check.is_none().then(|| Write::PutCheck(instance, silence_check(&entry.instance), SILENCE_TYPE))
+        if entry.checks.iter().any(is_silence_check) {
+            return Vec::new();
+        }
+        vec![Write::PutCheck(instance, silence_check(&entry.instance), SILENCE_TYPE)]
     }
 
     /// Empties `writes`. Returns whether the cluster is still silent.

@@ -191,6 +191,15 @@ impl FakeConsul {
         self.write(&[json!({"Check": {"Verb": "set", "Check": check}})]);
     }
 
+    /// As `drain` and `undrain` do.
+    pub fn set_drain_mark(&self, node: &str, tag: &str, is_set: bool) {
+        let mut record = self.state().catalog.node_services(node)["Node"].clone();
+        let (meta, key) = (record["Meta"].as_object_mut().unwrap(), format!("catalog-sync-drain-{tag}"));
+        meta.remove(&key);
+        meta.extend(is_set.then(|| (key, json!("2026-01-01T00:00:00Z"))));
+        self.write(&[json!({"Node": {"Verb": "set", "Node": record}})]);
+    }
+
     pub fn deregister(&self, node: &str, id: &str) {
         self.write(&[json!({"Service": {"Verb": "delete", "Node": node, "Service": {"ID": id}}})]);
     }

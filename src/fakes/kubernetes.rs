@@ -41,7 +41,7 @@ pub struct Written {
 struct Pattern {
     key: Key,
     except_namespace: Option<String>,
-    /// From the kinds of label selector that we send: `KEY=VALUE` and `KEY!=VALUE`.
+    /// From the kinds of label selector that we send: `KEY=VALUE`, `KEY!=VALUE`, and `KEY`, which has a blank value here.
     label: Option<(String, String)>,
 }
 
@@ -49,6 +49,7 @@ impl Pattern {
     fn selects(&self, key: &Key, labels: &Value) -> bool {
         let has_label = self.label.as_ref().is_none_or(|(label, value)| match label.strip_suffix('!') {
             Some(label) => labels[label] != **value,
+            None if value.is_empty() => labels[label].is_string(),
             None => labels[label] == **value,
         });
         has_label
@@ -90,7 +91,7 @@ pub struct State {
     objects: BTreeMap<Key, Value>,
     /// An event's version is its place here, plus one.
     events: Vec<Event>,
-    /// Of Services and slices.
+    /// Of Services, slices and pods.
     pub writes: Vec<Written>,
     pub latency: Latency,
     /// An admission policy refuses every object whose JSON holds one of these.
@@ -126,6 +127,20 @@ fn whole(body: &Value) -> BoxStream<'static, String> {
 fn without_nulls(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     fields.into_iter().filter(|(_, field)| !field.is_null()).map(|(name, field)| (name, without_nulls(field))).collect()
+}
+
+/// A strategic merge patch of a status, which merges conditions by their type.
+fn with_conditions(mut held: Value, patch: &Value) -> Result<Value, u16> {
+    if patch["metadata"].get("uid").is_some_and(|uid| *uid != held["metadata"]["uid"]) {
+        return Err(409);
+    }
+    let mut conditions = held["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    for new in patch["status"]["conditions"].as_array().unwrap() {
+        conditions.retain(|old| old["type"] != new["type"]);
+        conditions.extend((new["$patch"] != "delete").then(|| new.clone()));
+    }
+    held["status"]["conditions"] = conditions.into();
+    Ok(held)
 }
 
 impl FakeKubernetes {
@@ -256,7 +271,9 @@ impl FakeKubernetes {
         }
         let parts: Vec<_> = head.uri.path().split('/').skip_while(|part| *part != "v1").skip(1).collect();
         let mut key: Key = match parts[..] {
-            ["namespaces", namespace, plural, name] => [plural, namespace, name],
+            ["namespaces", namespace, plural, name] | ["namespaces", namespace, plural, name, "status"] => {
+                [plural, namespace, name]
+            }
             ["namespaces", namespace, plural] => [plural, namespace, text(&body["metadata"]["name"])],
             [plural, name] => [plural, "", name],
             ["selfsubjectaccessreviews"] => {
@@ -271,7 +288,7 @@ impl FakeKubernetes {
         if head.method == Method::GET && key[2].is_empty() {
             let field = |start| query.get("fieldSelector").and_then(|field| field.strip_prefix(start));
             key[2] = field("metadata.name=").unwrap_or_default().into();
-            let label = query.get("labelSelector").and_then(|label| label.split_once('='));
+            let label = query.get("labelSelector").map(|label| label.split_once('=').unwrap_or((label, "")));
             let pattern = Pattern {
                 key,
                 except_namespace: field("metadata.namespace!=").map(Into::into),
@@ -293,6 +310,7 @@ impl FakeKubernetes {
                 return Err(409);
             }
             ("PUT", _) => Some(body),
+            ("PATCH", Some(held)) if parts.last() == Some(&"status") => Some(with_conditions(held, &body)?),
             ("PATCH", Some(held)) => Some(without_nulls(merged(held, body))),
             ("DELETE", Some(held)) if held["metadata"]["finalizers"].is_array() => {
                 Some(merged(held, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})))
@@ -308,7 +326,7 @@ impl FakeKubernetes {
                 return Ok(whole(object));
             }
         }
-        if ["services", "endpointslices"].contains(&key[0].as_str()) {
+        if ["services", "endpointslices", "pods"].contains(&key[0].as_str()) {
             self.state().writes.push(Written { at: Instant::now(), before: held, after: after.clone() });
         }
         Ok(whole(&self.set(key, after)))

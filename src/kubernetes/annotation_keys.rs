@@ -14,6 +14,7 @@ pub const PODS_NAME: &str = "catalog-sync/pods-name";
 pub const PORT_NAMES: &str = "catalog-sync/port-names";
 pub const ROUTE_PORT: &str = "catalog-sync/route-port";
 pub const GIVE_WAY: &str = "catalog-sync/give-way";
+pub const DRAIN: &str = "catalog-sync/drain";
 pub const POD_TAGS: &str = "catalog-sync/pod-tags";
 pub const SHARE_WITH: &str = "catalog-sync/share-with";
 /// Makes a Service a declared import.
@@ -30,12 +31,13 @@ pub const INSTALLATION: &str = "catalog-sync/installation";
 
 const OWN_PREFIX: &str = "catalog-sync/";
 const FROM_CONSUL_K8S: [&str; 5] = [SYNC, NAME, PORT, TAGS, WEIGHT];
-const OWN: [&str; 13] = [
+const OWN: [&str; 14] = [
     ADDRESS,
     PODS_NAME,
     PORT_NAMES,
     ROUTE_PORT,
     GIVE_WAY,
+    DRAIN,
     POD_TAGS,
     SHARE_WITH,
     IMPORT,

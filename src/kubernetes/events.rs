@@ -1,4 +1,4 @@
-//! Turns the conditions and the switches of a Service into Events on it, so that `kubectl describe` says why.
+//! Turns the conditions of Services, and notices, into Events, so that `kubectl describe` says why.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -26,7 +26,7 @@ use crate::{
     display,
     fingerprint::fingerprint,
     object_key::ObjectKey,
-    status::{Conditions, Reason, Status, Subject, Switch, SwitchKind, Switches},
+    status::{Conditions, Notice, NoticeKind, Notices, Reason, Status, Subject},
 };
 
 /// Kubernetes refuses a note of more than 1 kB.
@@ -37,7 +37,7 @@ const COMPARISONS_PER_REFRESH: u32 = 10;
 const LONGEST_REFRESH: Duration = Duration::from_mins(10);
 
 /// A namespace that takes no Event must not hold up the others for long.
-const RETRIES_PER_SWITCH: u32 = 4;
+const RETRIES_PER_NOTICE: u32 = 4;
 
 /// What one Event says: all of a Service's conditions that have one reason.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,31 +53,32 @@ struct Warning {
 /// Never ends.
 pub async fn publish_events(client: Client, status: Status, interval: Duration) {
     tokio::join!(
-        publish_switches(&client, &status.switches),
+        publish_notices(&client, &status.notices),
         publish_conditions(client.clone(), status.conditions, interval)
     );
 }
 
 /// Writes one Event for each. Its name stays the same between tries, so a lost answer makes no second one.
-async fn publish_switches(client: &Client, switches: &Switches) {
+async fn publish_notices(client: &Client, notices: &Notices) {
     loop {
-        let Switch { service, uid, kind, message } = switches.next().await;
-        let (severity, reason) = match kind {
-            SwitchKind::Failover => ("Warning", "ImportFailedOver"),
-            SwitchKind::Failback => ("Normal", "ImportFailedBack"),
+        let Notice { kind, object, uid, message } = notices.next().await;
+        let (severity, action) = match kind {
+            NoticeKind::ImportFailedOver => ("Warning", "Import"),
+            NoticeKind::ImportFailedBack => ("Normal", "Import"),
+            NoticeKind::GateTimedOut => ("Warning", "Export"),
         };
         let event = Event {
             type_: Some(severity.into()),
-            action: Some("Import".into()),
-            reason: Some(reason.into()),
-            ..event_on(&service, &uid, &message, fastrand::u64(..1 << 48))
+            action: Some(action.into()),
+            reason: Some(<&str>::from(kind).into()),
+            ..event_on(kind.object(), &object, &uid, &message, fastrand::u64(..1 << 48))
         };
-        let (api, mut backoff) = (Api::<Event>::namespaced(client.clone(), &service.namespace), Backoff::slow());
+        let (api, mut backoff) = (Api::<Event>::namespaced(client.clone(), &object.namespace), Backoff::slow());
         while let Err(error) = client::within(client::CALL_LIMIT, api.create(&PostParams::default(), &event)).await {
             let status = client::status(&error);
             let is_final = status == Some(StatusCode::CONFLICT) || status.map(Retry::after) == Some(Retry::Useless);
-            if is_final || backoff.failures() >= RETRIES_PER_SWITCH {
-                debug!("no further Event on Service {service}: {}", client::diagnose(&error));
+            if is_final || backoff.failures() >= RETRIES_PER_NOTICE {
+                debug!("no further Event on {} {object}: {}", kind.object(), client::diagnose(&error));
                 break;
             }
             sleep(client::pause_after(&error, &mut backoff)).await;
@@ -156,22 +157,22 @@ fn event(Warning { service, uid, action, reason, message }: &Warning) -> Event {
         action: Some((*action).into()),
         reason: Some(format!("{action}{}{rest}", initial.to_uppercase())),
         // The name follows from the content, so that a restart or a new leader doesn't say it again.
-        ..event_on(service, uid, message, fingerprint(&[uid, message]))
+        ..event_on("Service", service, uid, message, fingerprint(&[uid, message]))
     }
 }
 
-fn event_on(service: &ObjectKey, uid: &str, message: &str, suffix: u64) -> Event {
+fn event_on(kind: &str, object: &ObjectKey, uid: &str, message: &str, suffix: u64) -> Event {
     Event {
-        metadata: ObjectMeta { name: Some(format!("{}.{suffix:012x}", service.name)), ..ObjectMeta::default() },
+        metadata: ObjectMeta { name: Some(format!("{:.240}.{suffix:012x}", object.name)), ..ObjectMeta::default() },
         event_time: Some(MicroTime(Timestamp::now())),
         note: Some(display::excerpt(message, NOTE_BYTES)),
         reporting_controller: Some("catalog-sync".into()),
         reporting_instance: Some("catalog-sync".into()),
         regarding: Some(ObjectReference {
             api_version: Some("v1".into()),
-            kind: Some("Service".into()),
-            namespace: Some(service.namespace.to_string()),
-            name: Some(service.name.to_string()),
+            kind: Some(kind.into()),
+            namespace: Some(object.namespace.to_string()),
+            name: Some(object.name.to_string()),
             uid: Some(uid.to_string()),
             ..ObjectReference::default()
         }),

@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod dependents;
+mod give_way;
 mod limit;
 mod limiter;
 mod policy;
@@ -15,6 +16,7 @@ mod survey;
 mod trigger;
 
 pub use dependents::Dependents;
+pub use give_way::{Better, Decision, STEADY_FOR, Silent};
 pub use limit::{RemovalGuard, RemovalLimit};
 pub use limiter::Limiter;
 pub use preflight::Preflight;

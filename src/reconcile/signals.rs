@@ -5,6 +5,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use compact_str::CompactString;
 use tokio::sync::{Notify, watch};
 
+use super::give_way::Silent;
 use crate::{
     catalog::NodeStore, consul::ImportedInstance, kubernetes::Changed, object_key::ObjectKey,
     subscription::Subscription,
@@ -28,6 +29,10 @@ pub struct HeartbeatSignals {
     pub was_silenced: Notify,
     /// The controller's writes keep failing, so no health crosses.
     pub is_stalled: AtomicBool,
+    /// Whether any name drains, and so has to know who is `silent`.
+    pub is_draining: watch::Sender<bool>,
+    /// `None` until the heartbeats have been asked for.
+    pub silent: watch::Sender<Option<Vec<Silent>>>,
 }
 
 /// Whether a Service of this cluster is exported under a Consul name.

@@ -26,6 +26,10 @@ pub fn kubernetes_needs(features: &Features) -> Vec<Need> {
             let resources = ["services", Access::SLICES].into_iter().chain(ingresses);
             needs.extend(resources.map(|resource| (Access::new(Access::READ, resource, scope), None)));
             needs.push(events(scope));
+            if exports.selection.readiness_gates {
+                needs.push((Access::new(Access::READ, "pods", scope), None));
+                needs.push((Access::new(&["patch"], "pods/status", scope), None));
+            }
         }
         needs.push((
             Access::new(Access::READ, "nodes", None),

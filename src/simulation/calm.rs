@@ -8,8 +8,9 @@ use super::{
     QUIET, Verdict,
     catalog::{Entry, address_of},
     cluster::{App, Cluster, STEADY_APPS, Typo, WRONG_PREFIX, declared_tag},
-    ensure,
+    drains, ensure,
     faults::Fault,
+    gates,
     safety::endpoints,
     sources,
     world::{TAKEN_NAME, World},
@@ -68,6 +69,8 @@ impl Side<'_> {
         self.check_imports()?;
         self.check_declared()?;
         sources::check(self.place, self.world)?;
+        drains::check(self.place, self.world)?;
+        gates::check(self.place, self.world)?;
         let beats: Vec<_> = self.heartbeats().iter().map(|key| key["Session"].is_string()).collect();
         // A key that a restore has brought back is removed only once a watcher acts on it.
         let is_restored = self.world.was_restored && !cluster.flags.heartbeat;
@@ -94,9 +97,9 @@ impl Side<'_> {
             |entry: &&Entry| text(&heartbeat["Key"]).ends_with(&format!("/{}/{}", entry.base_node(), entry.tags[0]));
         let is_writable = |entry: &&Entry| !self.has(&Fault::ConsulRefuses(self.place, entry.address.clone()));
         for entry in self.own().filter(speaks_for).filter(is_writable) {
-            let roles = if entry.ignores_tags { &[] } else { &entry.tags[1..] };
-            let rivals = self.world.entries.iter().filter(|one| one.name == entry.name && !self.cluster.owns(one));
-            let has_better = rivals.filter(|one| one.passes()).any(|one| roles.iter().all(|role| one.has_tag(role)));
+            let mut rivals = self.world.entries.iter().filter(|one| !self.cluster.owns(one));
+            let has_better = rivals.any(|one| one.stands_in_for(entry) && !one.is_draining);
+            ensure!(has_better || !entry.is_drained, "{entry:?} is left drained");
             ensure!(entry.gives_way == has_better, "{entry:?} is wrong to give way or not to");
         }
         Ok(())
@@ -116,7 +119,8 @@ impl Side<'_> {
                 app == "canary" && cluster.reports(Reason::Unknown, "canary") && cluster.reports(Reason::Held, "");
             if is_followed && !is_lost {
                 let is_ready = cluster.pod(&entry.address) == Some(true);
-                ensure!(entry.passes() == is_ready, "{entry:?} doesn't show its pod, whose readiness is {is_ready}");
+                let shows = entry.is_ready && !entry.gives_way;
+                ensure!(shows == is_ready, "{entry:?} doesn't show its pod, whose readiness is {is_ready}");
             }
         }
         Ok(())

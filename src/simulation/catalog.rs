@@ -21,12 +21,22 @@ pub struct Entry {
     /// It has the check of a silent cluster.
     pub gives_way: bool,
     pub ignores_tags: bool,
+    /// Its meta says that it drains.
+    pub is_draining: bool,
+    /// It has the check of a drain.
+    pub is_drained: bool,
 }
 
 impl Entry {
     /// Whether Consul's DNS hands it out.
     pub fn passes(&self) -> bool {
-        self.is_ready && !self.gives_way
+        self.is_ready && !self.gives_way && !self.is_drained
+    }
+
+    /// Whether a query for the other's name, or for any of its tags, finds this one.
+    pub fn stands_in_for(&self, other: &Self) -> bool {
+        let roles = if other.ignores_tags { &[] } else { &other.tags[1..] };
+        self.name == other.name && self.passes() && roles.iter().all(|role| self.has_tag(role))
     }
 
     pub fn base_node(&self) -> &str {
@@ -54,6 +64,7 @@ pub fn entries(catalog: &FakeCatalog) -> Vec<Entry> {
     let entry = |instance: &Value| {
         let list = |field: &str| instance[field].as_array().into_iter().flatten();
         let is_silence = |check: &Value| text(&check["CheckID"]).starts_with("catalog-sync/silent/");
+        let is_drain = |check: &Value| text(&check["CheckID"]).starts_with("catalog-sync/drained/");
         let default_port = list("Ports").find(|port| port["Default"] == true);
         Entry {
             node: text(&instance["Node"]).into(),
@@ -62,9 +73,11 @@ pub fn entries(catalog: &FakeCatalog) -> Vec<Entry> {
             has_host_name: text(&instance["Address"]).ends_with(DOMAIN),
             port: default_port.unwrap_or(instance)["Port"].as_u64().unwrap(),
             tags: list("Tags").map(|tag| text(tag).into()).collect(),
-            is_ready: list("Checks").all(|check| is_silence(check) || check["Status"] == "passing"),
+            is_ready: list("Checks").all(|check| is_silence(check) || is_drain(check) || check["Status"] == "passing"),
             gives_way: list("Checks").any(is_silence),
             ignores_tags: instance["Meta"]["catalog-sync-give-way"] == "always",
+            is_draining: instance["Meta"]["catalog-sync-draining"].is_string(),
+            is_drained: list("Checks").any(is_drain),
         }
     };
     catalog.instances().iter().map(entry).collect()

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{catalog::Entry, sources};
 use crate::{
     fakes::{FakeConsul, FakeKubernetes, Harness, Latency},
-    fixtures::{service, slice},
+    fixtures::{service, slice, text},
     status::Reason,
 };
 
@@ -58,6 +58,7 @@ pub struct Flags {
     pub namespace_suffix: bool,
     pub endpoints: bool,
     pub declarations: bool,
+    pub gates: bool,
     pub typo: Option<Typo>,
 }
 
@@ -74,6 +75,7 @@ impl Flags {
             namespace_suffix: rng.u8(..6) == 0,
             endpoints: rng.bool(),
             declarations: rng.bool(),
+            gates: rng.u8(..4) > 0,
             typo: None,
         }
     }
@@ -100,6 +102,7 @@ impl Flags {
             self.multiport.then_some("-consul-multiport"),
             self.declarations.then_some("-import-into-namespace=team"),
             self.declarations.then_some("-import-into-namespace=shop"),
+            self.gates.then_some("-readiness-gates"),
             typo,
         ];
         arguments.extend(switches.into_iter().flatten().map(String::from));
@@ -109,6 +112,7 @@ impl Flags {
 
 /// A Service with its pods.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
 pub struct App {
     /// Whether each is ready, by address.
     pub pods: BTreeMap<String, bool>,
@@ -116,6 +120,7 @@ pub struct App {
     pub uses_second_port: bool,
     pub ignores_tags: bool,
     pub is_opted_out: bool,
+    pub drains: bool,
     /// An annotation that makes no sense, with its value.
     pub mistake: Option<(&'static str, &'static str)>,
 }
@@ -155,6 +160,8 @@ pub struct Cluster {
     pub apps: BTreeMap<&'static str, App>,
     /// The Consul names that a Service `team/use-NAME` imports.
     pub declared: BTreeSet<&'static str>,
+    /// What the operator has last asked for.
+    pub drains: bool,
     pub import: Option<sources::Import>,
     /// Every pod that there ever was, with its app.
     pub app_of: BTreeMap<String, &'static str>,
@@ -171,7 +178,7 @@ pub fn declared_tag(name: &str) -> Option<&'static str> {
     (name == "cache").then_some("primary")
 }
 
-fn namespace_of(app: &str) -> &'static str {
+pub fn namespace_of(app: &str) -> &'static str {
     if ["mail", "pay"].contains(&app) { "office" } else { "shop" }
 }
 
@@ -189,6 +196,7 @@ impl Cluster {
             kubernetes,
             apps: BTreeMap::new(),
             declared: BTreeSet::new(),
+            drains: false,
             import: None,
             app_of: BTreeMap::new(),
             down_since: BTreeMap::new(),
@@ -264,6 +272,11 @@ impl Cluster {
     /// Makes Kubernetes show the app as the model has it.
     pub fn apply(&mut self, name: &'static str) {
         self.note_pods(name);
+        for pod in self.kubernetes.list("pods") {
+            if self.pod(text(&pod["status"]["podIP"])).is_none() {
+                self.kubernetes.delete(&pod);
+            }
+        }
         let [service, slice] = self.manifests(name);
         for manifest in [service, slice] {
             if self.apps.contains_key(name) {
@@ -307,6 +320,7 @@ impl Cluster {
             app.role.map(|role| ("tags", role)),
             app.ignores_tags.then_some(("catalog-sync/give-way", "always")),
             app.is_opted_out.then_some(("sync", "false")),
+            app.drains.then_some(("catalog-sync/drain", "true")),
             app.mistake,
         ];
         let pod = |(address, is_ready): (&String, &bool)| format!("{}{address}", if *is_ready { "" } else { "!" });

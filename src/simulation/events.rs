@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     Verdict,
     cluster::{Cluster, INTRUDER, OTHER_APPS, ROLES, STEADY_APPS, Typo, declared_tag},
-    faults, sources,
+    drains, faults, gates, sources,
     world::{OTHER_SERVICES, World},
 };
 use crate::fixtures::{service, slice};
@@ -17,7 +17,7 @@ const MISTAKES: [(&str, &str); 4] =
 
 pub async fn happen(world: &mut World) -> Verdict {
     let place = world.rng.usize(..2);
-    match world.rng.u8(..112) {
+    match world.rng.u8(..126) {
         0..2 => intrude(world, place),
         2..24 => change_pods(world, place),
         24..32 => return replace_pods(world, place).await,
@@ -26,7 +26,9 @@ pub async fn happen(world: &mut World) -> Verdict {
         49..62 => change_machines(world),
         62..66 => declare(world, place),
         66..77 => return change_flags(world, place).await,
-        100.. => sources::change(world, place),
+        100..112 => sources::change(world, place),
+        112..120 => drains::change(world, place),
+        120.. => gates::add_pod(world, place),
         _ => return faults::begin(world, place).await,
     }
     Ok(())

@@ -9,8 +9,10 @@
 mod calm;
 mod catalog;
 mod cluster;
+mod drains;
 mod events;
 mod faults;
+mod gates;
 mod safety;
 mod sources;
 mod world;

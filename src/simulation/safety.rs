@@ -11,7 +11,7 @@ use super::{
     Verdict,
     catalog::{Entry, entries},
     cluster::{Cluster, INTRUDER, STEADY_APPS, WRONG_PREFIX},
-    ensure, sources,
+    ensure, gates, sources,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
 };
 use crate::{fakes::Written, fixtures::text};
@@ -53,7 +53,9 @@ pub fn check_writes(world: &mut World) -> Verdict {
             let object = object.as_ref().unwrap();
             let (name, endpoints) = (text(&object["metadata"]["name"]), endpoints(object));
             world.note_write(written.at, format!("{} {verb} {name} {endpoints:?}", world.clusters[place].name));
-            if sources::is_its_slice(object) {
+            if object["kind"] == "Pod" {
+                gates::check_write(&written, &world.clusters[place], world)?;
+            } else if sources::is_its_slice(object) {
                 sources::check_write(&written, &world.clusters[place], world)?;
             } else {
                 check_import(&written, place, world)?;
@@ -67,7 +69,12 @@ fn describe(before: &[Entry], after: &[Entry]) -> String {
     let gone = before.iter().filter(|old| !after.iter().any(|new| new.is_same_instance(old)));
     let gone = gone.map(|old| format!(" -{}@{}", old.name, old.address));
     let written = after.iter().filter(|new| !before.contains(new)).map(|new| {
-        let marks = [(!new.is_ready).then_some("(critical)"), new.gives_way.then_some("(gives way)")];
+        let marks = [
+            (!new.is_ready).then_some("(critical)"),
+            new.gives_way.then_some("(gives way)"),
+            new.is_draining.then_some("(draining)"),
+            new.is_drained.then_some("(drained)"),
+        ];
         format!(" {}@{}{}", new.name, new.address, marks.into_iter().flatten().collect::<String>())
     });
     gone.chain(written).collect()
@@ -85,9 +92,14 @@ impl Write<'_> {
         let what = format!("{} of {}", old.address, old.name);
         if !by.owns(old) {
             let is_watched = world.clusters.iter().any(|cluster| cluster.owns(old));
-            let is_untouched = new.is_some_and(|new| *new == Entry { gives_way: new.gives_way, ..old.clone() });
+            let is_untouched = new.is_some_and(|new| {
+                *new == Entry { gives_way: new.gives_way, is_drained: old.is_drained && new.is_drained, ..old.clone() }
+            });
             ensure!(is_watched && is_untouched, "{} changed {what}, which is foreign", by.name);
             return self.check_giving_way(old, world);
+        }
+        if new.is_some_and(|new| new.is_drained && new.tags == old.tags && new.ignores_tags == old.ignores_tags) {
+            self.check_giving_way(old, world)?;
         }
         let (app, disturbed) = (by.app_of[&old.address], &by.disturbances);
         let is_revived = old.gives_way && new.is_some_and(Entry::passes);
@@ -105,13 +117,10 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// For a watcher's write: the name and each of its tags must still be found.
+    /// For a watcher's write, or a drain's: the name and each of its tags must still be found.
     fn check_giving_way(&self, old: &Entry, world: &World) -> Verdict {
         let has_just_failed = world.departures.passing.get(&old.name).is_some_and(|at| *at + LAG > self.at);
-        let roles = if old.ignores_tags { &[] } else { &old.tags[1..] };
-        let is_better =
-            |new: &Entry| new.name == old.name && new.passes() && roles.iter().all(|role| new.has_tag(role));
-        let is_found = self.after.iter().any(is_better);
+        let is_found = self.after.iter().any(|new| new.stands_in_for(old));
         ensure!(!old.passes() || is_found || has_just_failed, "{} of {} gave way to nothing", old.address, old.name);
         Ok(())
     }

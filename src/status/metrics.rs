@@ -5,9 +5,8 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
     TextEncoder, core::Collector,
 };
-use strum::VariantArray;
 
-use super::{Action, Side, SwitchKind};
+use super::{Action, NoticeKind, Side};
 
 const LAG_BUCKETS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 
@@ -28,7 +27,10 @@ pub struct Metrics {
     pub(super) last_sync: GaugeVec,
     last_mass_removal: GaugeVec,
     pub(super) pending: IntGaugeVec,
-    pub(super) switches: IntCounterVec,
+    switches: IntCounterVec,
+    gate_timeouts: IntCounter,
+    pub shut_gates: IntGauge,
+    pub drain_start: IntGauge,
     pub consul_status: IntGauge,
     pub objects: IntGaugeVec,
     pub problems: IntGaugeVec,
@@ -75,8 +77,8 @@ impl Metrics {
         }
         let switches = ours("import_switches_total", "Times that the calls of an import have gone to another source");
         let switches = add(&registry, IntCounterVec::new(switches, &["kind"]))?;
-        for kind in SwitchKind::VARIANTS {
-            switches.with_label_values(&[<&str>::from(kind)]);
+        for kind in ["failover", "failback"] {
+            switches.with_label_values(&[kind]);
         }
         gauges("build_info", "The running version", "version")?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
@@ -107,8 +109,22 @@ impl Metrics {
             ready: gauge("ready", "1 while /readyz succeeds")?,
             last_mass_removal,
             switches,
+            gate_timeouts: add(
+                &registry,
+                IntCounter::with_opts(ours("gate_timeouts_total", "Gates that were opened without Consul")),
+            )?,
+            shut_gates: gauge("gates_waiting", "Pods whose containers are ready, and whose gate has to wait")?,
+            drain_start: gauge("drain_start_timestamp_seconds", "When this installation began to drain, or 0")?,
             registry,
         })
+    }
+
+    pub(super) fn count(&self, notice: NoticeKind) {
+        match notice {
+            NoticeKind::ImportFailedOver => self.switches.with_label_values(&["failover"]).inc(),
+            NoticeKind::ImportFailedBack => self.switches.with_label_values(&["failback"]).inc(),
+            NoticeKind::GateTimedOut => self.gate_timeouts.inc(),
+        }
     }
 
     /// A time and not a count, since it tends to happen before the first scrape.

@@ -5,8 +5,8 @@ use tokio::time::Instant;
 use super::{
     change::{Action, Change, Side},
     metrics::unix_time,
+    notices::Notice,
     registry::Status,
-    switches::Switch,
 };
 
 /// One controller's writes, lag and backlog. Dropping it withdraws the gauges, as on losing the Lease.
@@ -30,9 +30,8 @@ impl Recorder {
         self.status.changes.record(change);
     }
 
-    pub fn switched(&self, switch: Switch) {
-        self.status.metrics.switches.with_label_values(&[<&str>::from(switch.kind)]).inc();
-        self.status.switches.record(switch);
+    pub fn announce(&self, notice: Notice) {
+        self.status.announce(notice);
     }
 
     pub fn failed(&self, action: Action) {

@@ -7,8 +7,8 @@ use super::{
     conditions::Conditions,
     liveness::Liveness,
     metrics::Metrics,
+    notices::{Notice, Notices},
     readiness::{Blocker, Readiness},
-    switches::Switches,
 };
 
 /// All that the process says about itself. Each part reports into it, and the admin port reads it.
@@ -18,14 +18,19 @@ pub struct Status {
     pub readiness: Readiness,
     pub liveness: Liveness,
     pub changes: ChangeLog,
-    pub switches: Switches,
+    pub notices: Notices,
     pub metrics: Arc<Metrics>,
 }
 
 impl Status {
     pub fn new() -> prometheus::Result<Self> {
-        let (conditions, readiness, liveness, changes, switches) = Default::default();
-        Ok(Self { conditions, readiness, liveness, changes, switches, metrics: Arc::new(Metrics::new()?) })
+        let (conditions, readiness, liveness, changes, notices) = Default::default();
+        Ok(Self { conditions, readiness, liveness, changes, notices, metrics: Arc::new(Metrics::new()?) })
+    }
+
+    pub fn announce(&self, notice: Notice) {
+        self.metrics.count(notice.kind);
+        self.notices.record(notice);
     }
 
     pub fn blocker(&self) -> Blocker {

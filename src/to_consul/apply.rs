@@ -130,8 +130,10 @@ impl<'a> Writer<'a> {
         let (mut results, mut ops) = (Vec::new(), Vec::new());
         for (place, (_, step)) in batch.steps().enumerate() {
             let result = if step.needs_ports() { self.register(step).await? } else { StepResult::Written };
-            let is_left =
-                |op: &&Op| !step.needs_ports() || !matches!(op.write, Write::PutInstance(_) | Write::PutCheck(..));
+            let is_left = |op: &&Op| {
+                !step.needs_ports()
+                    || !matches!(op.write, Write::PutInstance(_) | Write::PutCheck(_, _, readiness::TYPE))
+            };
             ops.extend(
                 step.ops.iter().filter(|_| result == StepResult::Written).filter(is_left).map(|op| (place, op.clone())),
             );

@@ -11,12 +11,15 @@ use compact_str::CompactString;
 use futures::future::join_all;
 use tokio::{task::yield_now, time::Instant};
 use tokio_util::sync::CancellationToken;
+use tracing::info;
 
 use super::{
     apply::{StepResult, Writer},
     batch::{Batch, Batcher, Work},
     config::Config,
-    node::{NodeKeeper, NodeStep, Permission, Records, writes_ports},
+    drains::Drains,
+    gates::{Progress, Reporting},
+    node::{NodeKeeper, NodeStep, Permission, Records, drain_mark, writes_ports},
     plan::{Circumstances, Inputs, Plan, Refusals, Repairs, Step, plan},
     select::{NameTracker, Origin, name_service},
 };
@@ -25,7 +28,7 @@ use crate::{
     consul::ServiceName,
     kubernetes::{Changed, Cluster, Dependency, Owner, SyncState},
     object_key::ObjectKey,
-    reconcile::{Cause, Dependents, HeartbeatSignals, Hold, Lane, Limiter, Preflight, Resync, Trigger, WorkQueue},
+    reconcile::{Cause, Dependents, HeartbeatSignals, Lane, Limiter, Preflight, Resync, Trigger, WorkQueue},
     servers::Error,
     status::{Action, Diagnosis, KeyedReporter, Recorder, Side, Status},
 };
@@ -42,6 +45,7 @@ pub struct Parts<'a> {
     pub catalog: &'a Catalog,
     pub preflight: &'a Preflight,
     pub heartbeat: &'a HeartbeatSignals,
+    pub progress: &'a Progress,
     pub status: &'a Status,
 }
 
@@ -58,8 +62,11 @@ struct Controller<'a> {
     /// Conflicts are told by instance ID.
     queue: WorkQueue<ServiceName, CompactString>,
     records: Records,
-    /// As the last pass found it. A change calls for a new plan of every name.
+    /// Both as the last pass found them. A change calls for a new plan of every name.
     writes_ports: bool,
+    is_draining: bool,
+    drains: Drains<'a>,
+    progress: Reporting<'a>,
     resync: Resync,
     batcher: Batcher,
     refusals: HashMap<ServiceName, Refusals>,
@@ -81,7 +88,7 @@ enum Pass {
 
 /// Exports until `stop`, which lets the write in flight finish.
 pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
-    let Parts { tracker, catalog, preflight, heartbeat, status } = parts;
+    let Parts { tracker, catalog, preflight, heartbeat, progress, status } = parts;
     let (config, recorder) = (&tracker.config, Recorder::new(status, Side::Consul));
     if stop.run_until_cancelled(catalog.nodes.load_until_done()).await.is_none() {
         return;
@@ -99,6 +106,9 @@ pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
         queue: WorkQueue::new(config.interval),
         records: Records::default(),
         writes_ports: false,
+        is_draining: false,
+        drains: Drains::new(catalog, heartbeat, config.interval),
+        progress: progress.reporting(),
         resync: Resync::default(),
         batcher: Batcher::default(),
         refusals: HashMap::new(),
@@ -117,6 +127,9 @@ pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
                 controller.add(name, Trigger::Load);
             }
         }
+        for (name, trigger) in controller.drains.take_due() {
+            controller.add(name, trigger);
+        }
         controller.on_drift(in_consul.take().into_keys());
         for (changed, seen) in in_kubernetes.take() {
             match changed {
@@ -128,8 +141,13 @@ pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
             controller.resync();
         }
         let pass = controller.pass(stop).await;
-        if matches!(pass, Ok(Pass::Wrote | Pass::Idle)) {
-            outage.end();
+        match &pass {
+            Ok(Pass::Wrote | Pass::Idle) => {
+                outage.end();
+                controller.progress.set_obstacle(controller.node_keeper.obstacle());
+            }
+            Ok(Pass::Busy) => {}
+            Err(error) => controller.progress.set_obstacle(Some(error.diagnosis())),
         }
         heartbeat.is_stalled.store(outage.has_lasted() || controller.node_keeper.is_stuck(), Ordering::Relaxed);
         match pass {
@@ -138,6 +156,7 @@ pub async fn run(parts: Parts<'_>, owner: &Owner, stop: &CancellationToken) {
             Ok(Pass::Idle) => tokio::select! {
                 () = in_kubernetes.changed() => {}
                 () = in_consul.changed() => {}
+                () = controller.drains.changed() => {}
                 _ = standing.changed() => standing.mark_changed(),
                 () = controller.queue.sleep() => {}
                 () = stop.cancelled() => {}
@@ -264,6 +283,11 @@ impl Controller<'_> {
         if mem::replace(&mut self.writes_ports, writes_ports) != writes_ports {
             self.add_some(Trigger::Load, |_| true);
         }
+        let is_draining = drain_mark(&self.catalog.nodes.store(), &self.config.rules).is_some();
+        if mem::replace(&mut self.is_draining, is_draining) != is_draining {
+            info!("this installation {}", if is_draining { "drains" } else { "no longer drains" });
+            self.add_some(Trigger::Load, |_| true);
+        }
         let transactions = if self.config.rules.shards > 1 { SHARDED_TRANSACTIONS } else { 1 };
         let limits = self.catalog.txn_limits();
         let is_planned = self.plan_a_while(transactions * limits.0.ops);
@@ -344,7 +368,6 @@ impl Controller<'_> {
 
     fn plan(&mut self, name: &ServiceName, trigger: Trigger, inputs: Inputs) -> Plan {
         let circumstances = Circumstances {
-            hold: Hold::Off,
             standing: *self.heartbeat.standing.borrow(),
             refusals: self.refusals.get(name),
             is_backing_off: self.queue.is_backing_off(name),
@@ -353,13 +376,19 @@ impl Controller<'_> {
                 (true, false) => Repairs::Contested,
                 (true, true) => Repairs::Paused,
             },
+            ..Circumstances::default()
         };
-        self.limiter.policy.filter(name, |hold| plan(name, inputs, Circumstances { hold, ..circumstances }))
+        self.drains.with_inputs(name, |rivals, clock| {
+            let circumstances = Circumstances { rivals, clock: Some(clock), ..circumstances };
+            self.limiter.policy.filter(name, |hold| plan(name, inputs, Circumstances { hold, ..circumstances }))
+        })
     }
 
     /// Reports a plan's conditions, and hands on its steps.
     fn accept(&mut self, name: ServiceName, trigger: Trigger, plan: Plan) {
-        let Plan { steps, unfinished, refusals, has_given_way, found, .. } = plan;
+        let Plan { steps, unfinished, refusals, has_given_way, draining, found, .. } = plan;
+        self.drains.observe(&name, draining);
+        self.progress.planned(&name, refusals.first());
         self.dependents.set(&name, &found.dependencies);
         self.tracker.informer.nodes.want(found.dependencies.iter().filter_map(Dependency::node));
         self.records.observe(&name, &found);
@@ -432,6 +461,7 @@ impl Controller<'_> {
                 all_written &= *result == StepResult::Written;
                 self.on_result(work, step, result);
             }
+            self.progress.wrote(&work.name);
             if !all_written {
                 self.add(work.name.clone(), work.trigger);
             } else if work.replan || self.queue.is_contested(&work.name) {

@@ -8,6 +8,8 @@ mod batch;
 mod config;
 mod controller;
 mod denial;
+mod drains;
+pub mod gates;
 mod lint;
 mod node;
 mod plan;
@@ -21,11 +23,12 @@ mod translate;
 pub use config::{Config, NamespaceMapping, NodeAddressType, Rules};
 pub use controller::{Parts, run};
 pub use denial::{can_write_nothing, denial, name_rights};
+pub use drains::rivals;
 pub use lint::lint;
 pub use node::{
-    Claim, NodeStep, OtherClaim, Records, abandoned, agents_node, claim, claim_key, create_node, find_old_agents,
-    finished_moves, leave, node_conditions, other_claims, release, remark_shards, report_old_agents, respect_claim,
-    stranded, surplus_shards, take_over, writes_ports,
+    Claim, DrainState, NodeStep, OtherClaim, Records, abandoned, agents_node, begin_drain, claim, claim_key,
+    create_node, drain_mark, end_drain, find_old_agents, finished_moves, leave, node_conditions, other_claims, release,
+    remark_shards, report_old_agents, respect_claim, stranded, surplus_shards, take_over, writes_ports,
 };
 pub use plan::{Circumstances, Plan, Registration, Step, plan};
 pub use select::{NameFilter, NamePattern, NameTracker, name_service};

@@ -25,13 +25,13 @@ use super::{
 };
 use crate::{
     backoff::Retry,
-    catalog::{Catalog, HealthCache, HealthChange, Interest, follow_health},
+    catalog::{Catalog, HealthCache, HealthChange, Interest, Purpose, follow_health},
     consul,
     consul::ServiceRef,
     kubernetes::{Changed, client},
     object_key::ObjectKey,
     reconcile::{Dependents, ExportedNames, Lane, Limiter, Preflight, Trigger, WorkQueue},
-    status::{Action, Condition, Diagnosis, KeyedReporter, Reason, Recorder, Reporter, Side, Status, Subject, Switch},
+    status::{Action, Condition, Diagnosis, KeyedReporter, Notice, Reason, Recorder, Reporter, Side, Status, Subject},
     subscription::Publisher,
 };
 
@@ -60,7 +60,7 @@ struct Attempt {
     refused: Option<RefusedAddresses>,
     /// Those of its plan.
     conditions: Vec<Condition>,
-    switch: Option<Switch>,
+    switch: Option<Notice>,
 }
 
 enum Finished {
@@ -101,7 +101,7 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         planner: Planner::new(&config.rules, informer, exports, &catalog.nodes).with_timers(),
         interval: config.interval,
         catalog,
-        health: catalog.new_health_cache(config.interval),
+        health: catalog.new_health_cache(Purpose::Imports, config.interval),
         writer: &writer,
         queue: WorkQueue::new(config.interval),
         dependents: Dependents::new(),
@@ -409,7 +409,7 @@ impl<'a> Controller<'a> {
         trigger: Trigger,
         steps: Vec<Step>,
         conditions: Vec<Condition>,
-        switch: Option<Switch>,
+        switch: Option<Notice>,
     ) {
         self.queue.start(&service);
         self.throttle.start(&service.namespace);
@@ -463,7 +463,7 @@ impl<'a> Controller<'a> {
             }
         }
         if let (Some(switch), Some((_, Ok(())))) = (switch, outcomes.first()) {
-            self.recorder.switched(switch);
+            self.recorder.announce(switch);
         }
         self.expectations.add(service, written().map(|(step, _)| step));
         self.finish_if_seen(service);

@@ -16,7 +16,7 @@ use super::{
     resources::ServiceOwner,
 };
 use crate::{
-    catalog::{Catalog, HealthCache, Listed},
+    catalog::{Catalog, HealthCache, Listed, Purpose},
     consul::{Error, ServiceRef, Site},
     object_key::ObjectKey,
     reconcile::{Fate, Hold, RemovalGuard, Survey},
@@ -39,7 +39,7 @@ pub struct DryRun<'a> {
 
 impl<'a> DryRun<'a> {
     pub fn new(planner: Planner<'a>, list: &'a Listed, catalog: &'a Catalog, interval: Duration) -> Self {
-        Self { planner, vanishing: &[], list, catalog, health: catalog.new_health_cache(interval) }
+        Self { planner, vanishing: &[], list, catalog, health: catalog.new_health_cache(Purpose::Imports, interval) }
     }
 
     fn plan_one(&mut self, service: &ObjectKey, hold: Hold) -> Plan {

@@ -172,6 +172,7 @@ fn routes_and_name_filters_reach_the_daemon_with_their_rights() {
     let release = Release::new(Helm::V4, &HOME, "routed").servers(&consul).values(&json!({"syncCatalog": {
         "k8sAllowNamespaces": ["routed"],
         "gatewayAPI": {"enabled": true},
+        "readinessGates": true,
         "ingress": {"loadBalancerIPs": true},
         "exports": {"allow": ["*-{namespace}"], "deny": ["admin-*"]},
     }}));

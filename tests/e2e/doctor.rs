@@ -25,6 +25,7 @@ const CHECKS: [&str; 14] = [
     "filters",
     "removals",
     "stranded",
+    "drain",
 ];
 
 /// Checks that `cause` alone fails, and that it says these phrases. Returns its fix.

@@ -136,6 +136,8 @@ syncCatalog:
   syncLoadBalancerEndpoints: false
   # -- Give balancer and external-IP instances a check that passes while any pod is ready.
   balancerHealth: true
+  # -- Open the gate `catalog-sync/registered` of labelled pods once Consul has them. It grants rights on pods.
+  readinessGates: false
   # -- The node address of a NodePort Service: ExternalFirst, ExternalOnly or InternalOnly.
   nodePortSyncType: ExternalFirst
   # -- Consul 1.22 and later: register all of a Service's ports on each instance, as `Ports`. Unset, that goes on once

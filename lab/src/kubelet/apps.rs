@@ -109,8 +109,24 @@ impl AppKubelet {
     }
 }
 
+/// As the real one's `GeneratePodReadyCondition`: a pod is ready if its containers are, and each gate's condition is
+/// there and true. The conditions of others stay, and the version keeps this write from losing a newer one.
 fn status_change(pod: &Value, address: &str) -> Option<Value> {
-    let conditions = json!([{"type": "ContainersReady", "status": "True"}, {"type": "Ready", "status": "True"}]);
-    let status = json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": conditions});
-    (pod["status"]["podIP"] != address).then(|| json!({"status": status}))
+    let stored = items(&pod["status"]["conditions"]);
+    let holds = |kind: &Value| stored.iter().any(|one| one["type"] == *kind && one["status"] == "True");
+    let is_ready = items(&pod["spec"]["readinessGates"]).iter().all(|gate| holds(&gate["conditionType"]));
+    if pod["status"]["podIP"] == address && holds(&json!("Ready")) == is_ready {
+        return None;
+    }
+    let ready = if is_ready {
+        json!({"type": "Ready", "status": "True"})
+    } else {
+        json!({"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady"})
+    };
+    let others = stored.iter().filter(|one| one["type"] != "Ready" && one["type"] != "ContainersReady").cloned();
+    let conditions: Value = others.chain([json!({"type": "ContainersReady", "status": "True"}), ready]).collect();
+    Some(json!({
+        "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+        "status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": conditions},
+    }))
 }

@@ -42,12 +42,21 @@ pub enum HealthChange {
     Changed(ServiceRef),
 }
 
-/// What an import needs of a service.
+/// Each has a cache of its own, which costs nothing while it follows no service.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+pub enum Purpose {
+    #[strum(serialize = "imported services")]
+    Imports,
+    #[strum(serialize = "draining services")]
+    Drains,
+}
+
+/// What is needed of a service.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interest {
     /// It is the only source, whose endpoints stay whatever becomes of its site.
     Sole,
-    /// It is one of several, so its site has to be probed.
+    /// Traffic is switched by it. So it is probed where it is remote, and outdated when our server is lost.
     Ranked,
 }
 
@@ -80,8 +89,9 @@ struct Interruptions {
     outlived: Option<Instant>,
 }
 
-/// The instances of the services that imports need. It lives for one term as the leader.
+/// The instances of the services that imports or drains need. It lives for one term as the leader.
 pub struct HealthCache {
+    pub(super) purpose: Purpose,
     pub(super) consul: Consul,
     pub(super) status: Status,
     pub(super) interval: Duration,
@@ -100,8 +110,9 @@ pub struct HealthCache {
 }
 
 impl HealthCache {
-    pub(in crate::catalog) fn new(consul: &Consul, status: &Status, interval: Duration) -> Self {
+    pub(in crate::catalog) fn new(purpose: Purpose, consul: &Consul, status: &Status, interval: Duration) -> Self {
         Self {
+            purpose,
             consul: consul.clone(),
             status: status.clone(),
             interval,

@@ -163,6 +163,9 @@ async fn may_read(consul: &Consul, service: &ServiceRef, nodes: &[CompactString]
     }
     let nodes = nodes.iter().map(CompactString::as_str).chain([ANY_NAME]);
     let rights = nodes.map(|node| rights::to_import(consul, "node", node));
-    let rights: Vec<_> = rights.chain([rights::to_import(consul, "service", &service.name)]).collect();
+    let rights: Vec<_> = rights
+        .chain([rights::to_import(consul, "service", &service.name)])
+        .map(|right| right.in_namespace(consul.namespace_at(&service.site)))
+        .collect();
     Ok(consul.authorize(service.site.datacenter(), &rights).await?.map(|allowed| !allowed.contains(&false)))
 }

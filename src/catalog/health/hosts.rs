@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    cache::{HealthCache, HealthChange},
+    cache::{HealthCache, HealthChange, Purpose},
     store::{Health, Resolution},
 };
 use crate::{
@@ -74,6 +74,9 @@ fn resolution(records: HostRecords, last: &[IpAddr]) -> (Resolution, Duration) {
 impl HealthCache {
     /// To be called when a service's instances change.
     pub(super) fn note_hosts(&self, service: &ServiceRef, before: Option<&Health>, now: Option<&Health>) {
+        if self.purpose == Purpose::Drains {
+            return;
+        }
         let (before, now) = (hosts_of(before), hosts_of(now));
         let mut users = self.host_users.lock();
         for host in before.difference(&now) {

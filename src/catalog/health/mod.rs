@@ -1,4 +1,4 @@
-//! The instances of the services whose endpoints are imported.
+//! The instances of the services whose endpoints are imported, or that drain.
 //!
 //! A `session` on one server runs one `follower` for each service. Over HTTP/2 each holds a blocking query. Otherwise
 //! the `poller` tells them when to read. Each host name among the addresses has a task too, and a `probe` notices a
@@ -15,6 +15,6 @@ mod session;
 mod shared_backoff;
 mod store;
 
-pub use cache::{HealthCache, HealthChange, Interest};
+pub use cache::{HealthCache, HealthChange, Interest, Purpose};
 pub use session::follow_health;
 pub use store::{Coverage, Health, HealthStore, Reading, Resolution, peering_fault};

@@ -64,10 +64,6 @@ impl Poller {
         );
     }
 
-    fn datacenter(&self) -> Option<&str> {
-        self.backoff.site.datacenter()
-    }
-
     fn concerns(&self, service: &ServiceRef) -> bool {
         service.site == self.backoff.site
     }
@@ -94,7 +90,8 @@ impl Poller {
                     return answer;
                 }
                 Err(error) if error.blames_request() => {
-                    let why = error.diagnosis().about("changes to the instances of imports can't be watched");
+                    let why =
+                        error.diagnosis().about(format_args!("changes to {} can't be watched", self.cache.purpose));
                     refusal.set([Condition::new(Subject::Consul, Reason::Degraded, why)]);
                     sleep(list_wait(self.cache.interval)).await;
                 }
@@ -106,7 +103,7 @@ impl Poller {
     async fn watch_checks(&self, status: HealthStatus, shortest_pause: Duration) {
         let (mut query, mut bucket) = (BlockingQuery::reporting(&self.cache.status), TokenBucket::new(BURST));
         loop {
-            let read = |blocking| self.connection.checks_in_state(status, self.datacenter(), blocking);
+            let read = |blocking| self.connection.checks_in_state(status, &self.backoff.site, blocking);
             let answer = self.next(&mut query, read).await;
             self.checks.lock().insert(status, answer.value);
             self.cache.version.send_replace(());
@@ -142,7 +139,7 @@ impl Poller {
     async fn watch_table(&self, table: Table) {
         let (mut query, mut last_index) = (BlockingQuery::reporting(&self.cache.status), None);
         loop {
-            let read = |blocking| self.connection.table_index(table, self.datacenter(), blocking);
+            let read = |blocking| self.connection.table_index(table, &self.backoff.site, blocking);
             let answer = self.next(&mut query, read).await;
             if last_index.replace(answer.index) != Some(answer.index) || query.was_interrupted() {
                 self.sweep(answer.bytes).await;

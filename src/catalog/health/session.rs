@@ -51,8 +51,9 @@ async fn follow_services(cache: &Arc<HealthCache>) {
         let pinned = Outage::new(&cache.consul, &cache.status).retry(|| cache.consul.servers.pin()).await;
         if !pinned.is_http2 && !std::mem::replace(&mut has_told, true) {
             info!(
-                "without TLS and HTTP/2, Consul allows too few connections to watch each imported service, so they \
-                 are polled: {POLLING_COSTS}"
+                "without TLS and HTTP/2, Consul allows too few connections to watch each of the {}, so they \
+                 are polled: {POLLING_COSTS}",
+                cache.purpose
             );
         }
         tokio::select! {
@@ -69,7 +70,7 @@ async fn follow_on(cache: &Arc<HealthCache>, pinned: &Pinned, reporter: &mut Rep
         Session::new(cache, pinned, Mode::Poll).run().await;
     }
     let why = Session::new(cache, pinned, Mode::Watch).run().await;
-    let why = why.about("imported services are polled, since each can't have its own watch");
+    let why = why.about(format_args!("{} are polled, since each can't have its own watch", cache.purpose));
     reporter.set([Condition::new(
         Subject::Consul,
         Reason::Degraded,
@@ -156,7 +157,7 @@ impl<'a> Session<'a> {
             if mode == Mode::Poll {
                 tasks.spawn(Poller::new(cache.clone(), connection.clone(), backoff.clone()).run());
             }
-            if site != Site::Own {
+            if !site.is_local() {
                 let (cache, connection, inquiries) = (cache.clone(), connection.clone(), inquiries.clone());
                 tasks.spawn(Probe { site: site.clone(), cache, connection, inquiries }.run());
             }

@@ -144,7 +144,7 @@ impl SharedBackoff {
             // A proxy that doesn't hold a query so long, unless the site hangs behind it.
             Error::Status(StatusCode::GATEWAY_TIMEOUT, _) => !self.cache.has_failed_probe(&self.site),
             Error::RateLimited => lasts,
-            Error::Connect(_) | Error::Tls(_) | Error::Lost(_) => lasts && self.site == Site::Own,
+            Error::Connect(_) | Error::Tls(_) | Error::Lost(_) => lasts && self.site.is_local(),
             _ => false,
         };
         if is_overload {
@@ -157,9 +157,9 @@ impl SharedBackoff {
         self.cache.set_outage(&self.site, why.as_ref());
         let readiness = &mut self.state.lock().readiness;
         // Anybody who may declare an import can name a datacenter, and that must not make us unready.
-        match why.filter(|_| self.site == Site::Own) {
+        match why.filter(|_| self.site.is_local()) {
             Some(why) => {
-                let why = why.about("the instances of imports can't be read");
+                let why = why.about(format_args!("the instances of {} can't be read", self.cache.purpose));
                 readiness.fail(Condition::new(Subject::Consul, Reason::Unavailable, why));
             }
             None => readiness.pass(),

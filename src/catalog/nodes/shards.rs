@@ -40,7 +40,7 @@ impl Shard {
 }
 
 /// The value of `-consul-node-name`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeName(pub String);
 
 impl NodeName {

@@ -163,8 +163,9 @@ impl NodeStore {
         self.shards.get(&shard).into_iter().flat_map(|contents| contents.instances.rows().values())
     }
 
-    pub fn count_ours(&self) -> usize {
-        self.shards.keys().map(|shard| self.instances_on(*shard).filter(|one| self.is_ours(*shard, one)).count()).sum()
+    pub fn ours(&self) -> impl Iterator<Item = (Shard, &Arc<Instance>)> {
+        let all = self.shards.keys().flat_map(|shard| self.instances_on(*shard).map(|one| (*shard, one)));
+        all.filter(|(shard, one)| self.is_ours(*shard, one))
     }
 
     /// The nodes that exist, and how many instances each has.

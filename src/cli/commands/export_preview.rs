@@ -6,14 +6,18 @@ use tokio::time::Instant;
 
 use super::{context::Context, terminal::progress};
 use crate::{
+    catalog::{Catalog, HealthCache, Purpose},
     catalog::{NodeCache, Op},
     cli::failure::Failure,
     consul::{Index, ServiceName},
+    failover::read_silent,
     kubernetes::{Cluster, ClusterInformer, NodeLookup, Owner, Reflector, SyncState, gateway_api::GatewayStores},
+    reconcile::Silent,
     reconcile::Survey,
     status::{Change, Condition},
     to_consul,
     to_consul::{Circumstances, NameTracker, NodeStep, Plan, create_node, name_service},
+    to_consul::{DrainState, Registration},
 };
 
 /// What `plan` knows about exports. It applies each plan to its own copy of the catalog.
@@ -23,6 +27,10 @@ pub struct ExportPreview<'a> {
     pub owner: Owner,
     pub stranded: Vec<Condition>,
     pub survey: RefCell<Survey<ServiceName>>,
+    catalog: &'a Catalog,
+    /// All instances of the names that drain, and the installations that are silent.
+    rivals: Arc<HealthCache>,
+    silent: Vec<Silent>,
 }
 
 impl<'a> ExportPreview<'a> {
@@ -58,7 +66,24 @@ impl<'a> ExportPreview<'a> {
         let is_known = |cluster: &Cluster| wanted.iter().all(|node| !matches!(cluster.node(node), NodeLookup::Pending));
         tracker.informer.cluster.until(is_known).await;
         let survey = to_consul::survey(&tracker, nodes, &owner, context.settings.removal_guard).await.into();
-        Ok(Self { tracker, nodes, owner, stranded, survey })
+        let (catalog, silent) = (&context.catalog, Vec::new());
+        let rivals = catalog.new_health_cache(Purpose::Drains, interval);
+        let mut preview = Self { tracker, nodes, owner, stranded, survey, catalog, rivals, silent };
+        let drains = |name: &ServiceName| {
+            let found = preview.plan(name).draining;
+            found.is_marking || found.needs_rivals
+        };
+        let draining: Vec<_> = preview.names().into_iter().filter(drains).collect();
+        if !draining.is_empty() {
+            progress("Reading the services that drain");
+            preview.rivals.load(draining.iter().map(|name| catalog.service_ref(name))).await?;
+            preview.silent = read_silent(&context.consul).await?;
+        }
+        Ok(preview)
+    }
+
+    pub fn drain(&self) -> Option<DrainState> {
+        DrainState::of(&self.nodes.store(), &self.config().rules)
     }
 
     pub fn config(&self) -> &to_consul::Config {
@@ -83,8 +108,11 @@ impl<'a> ExportPreview<'a> {
 
     fn plan(&self, name: &ServiceName) -> Plan {
         let (tracked, nodes) = (self.tracker.lock(), self.nodes.store());
-        let plan =
-            |hold| to_consul::plan(name, tracked.inputs(&nodes), Circumstances { hold, ..Circumstances::default() });
+        let health = self.rivals.store();
+        let rivals = to_consul::rivals(&self.catalog.service_ref(name), &health, Some(&self.silent));
+        let plan = |hold| {
+            to_consul::plan(name, tracked.inputs(&nodes), Circumstances { hold, rivals, ..Circumstances::default() })
+        };
         let (mut plan, hold) = self.survey.borrow_mut().filter(name, plan);
         plan.found.conditions.extend(hold);
         plan
@@ -103,6 +131,15 @@ impl<'a> ExportPreview<'a> {
                 changes.push(Change { fields: step.fields(&nodes), ..step.change(&nodes) });
                 drop(nodes);
                 step.ops.iter().for_each(|op| self.simulate_op(op));
+                if step.needs_ports() {
+                    let Registration { shard, instance, .. } = &step.subject;
+                    self.nodes.store().set_instance(
+                        *shard,
+                        &instance.key(),
+                        Some((**instance).clone()),
+                        Instant::now(),
+                    );
+                }
             }
             if !plan.unfinished {
                 return (changes, plan);

@@ -1,7 +1,8 @@
-//! The commands that run once: `plan`, `doctor` and `purge`.
+//! The commands that run once: `plan`, `doctor`, `drain`, `undrain` and `purge`.
 
 mod context;
 mod doctor;
+mod drain;
 mod explain;
 mod export_preview;
 mod import_preview;
@@ -12,5 +13,6 @@ mod terminal;
 
 pub use context::Context;
 pub use doctor::doctor;
+pub use drain::{Goal, drain};
 pub use plan::plan;
 pub use purge::{Purge, STRICTEST, purge, purge_node};

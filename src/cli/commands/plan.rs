@@ -47,10 +47,11 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
         imports = Some(ImportPreview::read(context, config, exports.as_ref()).await?);
     }
     progress("Comparing");
+    let drain = exports.as_ref().and_then(ExportPreview::drain);
     if let Some(subject) = subject {
-        return explain(subject, exports.as_ref(), imports.as_ref()).await;
+        return Ok(Report { drain, ..explain(subject, exports.as_ref(), imports.as_ref()).await? });
     }
-    let mut report = Report { problems: context.status.conditions.list(), ..Report::default() };
+    let mut report = Report { drain, problems: context.status.conditions.list(), ..Report::default() };
     report.problems.retain(|problem| problem.subject != Subject::ConsulGrpc);
     if let Some(exports) = &exports {
         let config = exports.config();

@@ -14,6 +14,7 @@ use crate::{
     display::printable,
     object_key::ObjectKey,
     status::{Action, Change, Condition},
+    to_consul::DrainState,
     to_k8s::{Plan, SourceState},
 };
 
@@ -23,6 +24,8 @@ pub struct Report {
     pub explanation: Option<Explanation>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<ShownSource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainState>,
     pub changes: Vec<Change>,
     pub problems: Vec<Condition>,
     pub summary: Summary,
@@ -135,6 +138,7 @@ impl Report {
         });
         explanation
             .chain(sources)
+            .chain(self.drain.iter().flat_map(|drain| [printable(&format!("{drain}.")).into_owned(), String::new()]))
             .chain(terminal::diff(&self.changes))
             .chain(terminal::problem_lines(&unexplained))
             .chain([total])
@@ -151,7 +155,7 @@ impl Explanation {
         for Shown { id, socket, health, .. } in &self.instances {
             let colour = match health.as_str() {
                 "critical" => RED,
-                "waiting" => YELLOW,
+                "waiting" | "drained" => YELLOW,
                 _ => GREEN,
             };
             lines.push(format!("  {}  {:21}  {}", printable(id), printable(socket), paint(health, colour)));

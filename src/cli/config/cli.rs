@@ -67,6 +67,18 @@ pub enum Cli {
         #[command(flatten)]
         run: Run,
     },
+    /// Make this installation's instances give way wherever a better one passes, and wait until they have
+    #[command(after_help = "Exit status: 0, also if some still serve, or 1 on failure, 2 for a wrong flag.")]
+    Drain {
+        #[command(flatten)]
+        run: Run,
+    },
+    /// End a drain, and wait until the instances serve again
+    #[command(after_help = "Exit status: 0, or 1 on failure, 2 for a wrong flag.")]
+    Undrain {
+        #[command(flatten)]
+        run: Run,
+    },
     /// Make clusters whose heartbeat stops give way, until stopped. It needs no Kubernetes
     Watchdog {
         #[command(flatten)]

@@ -217,6 +217,9 @@ pub struct Exports {
     /// Export a Gateway API route's host instead of the pods behind it
     #[arg(long)]
     pub enable_gateway_api: bool,
+    /// Let a pod with the label catalog-sync/gate and the gate catalog-sync/registered turn ready once Consul has it
+    #[arg(long)]
+    pub readiness_gates: bool,
     /// Export the address of the Ingress's balancer, or of the Gateway, instead of the host
     #[arg(long = "loadBalancer-ips")]
     pub load_balancer_ips: bool,

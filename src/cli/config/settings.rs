@@ -52,6 +52,9 @@ pub struct Settings {
 impl Settings {
     pub fn new(flags: Flags) -> Result<Self, String> {
         let Flags { general, servers, security, exports, imports, enterprise, operation } = flags;
+        if exports.readiness_gates && !general.to_consul {
+            return Err("-readiness-gates makes pods wait for their export, and -to-consul is false; drop one".into());
+        }
         let (interval, given_tag) = (general.consul_write_interval, exports.consul_k8s_tag.clone());
         let owner = exports.owner_id.clone();
         let tag = CompactString::from(given_tag.as_deref().unwrap_or(DEFAULT_TAG));
@@ -251,6 +254,7 @@ fn export_settings(
             labels: flags.k8s_service_selector.unwrap_or_default(),
             ingresses: flags.enable_ingress,
             gateway_api: flags.enable_gateway_api,
+            readiness_gates: flags.readiness_gates,
         },
         owner: flags.owner_id,
         lease: None,

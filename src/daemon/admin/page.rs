@@ -71,7 +71,13 @@ pub fn render(status: &Report) -> String {
             escape(&role),
         ),
         status.missing.iter().map(|what| element("p", what)).collect(),
+        status.drain.iter().map(|drain| element("p", &format!("{drain}."))).collect(),
         element("p", &counts),
+        status
+            .counts
+            .waiting_gates
+            .map(|count| element("p", &format!("Pods that wait at their gate: {count}.")))
+            .unwrap_or_default(),
         section(&format!("Problems ({})", status.problems.len()), ["Subject", "Reason", "Message"], problems),
         section("Consul servers", ["Address", "Name", "Source", "State", "Detail"], servers),
         element("p", &format!("gRPC: {}.", status.grpc)),

@@ -1,5 +1,6 @@
 //! Gathers the state of the running sync, when somebody asks.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -8,6 +9,7 @@ use crate::{
     kubernetes::{Leadership, Role},
     servers::{ServerState, ServerStatus, Servers},
     status::{Condition, Reason, RecentChange, Status},
+    to_consul::DrainState,
 };
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -20,6 +22,9 @@ pub struct Counts {
     /// In the slices of both forms of import.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoints: Option<usize>,
+    /// Pods whose containers are ready, and whose gate is shut. Only the leader counts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_gates: Option<i64>,
 }
 
 /// What the admin port reads.
@@ -30,6 +35,7 @@ pub struct Observed {
     /// `None` without `-heartbeat`.
     pub roster: Option<Roster>,
     pub counts: Box<dyn Fn() -> Counts + Send + Sync>,
+    pub drain: Box<dyn Fn() -> Option<DrainState> + Send + Sync>,
 }
 
 #[derive(Serialize)]
@@ -52,6 +58,8 @@ pub struct Report {
     pub counts: Counts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeats: Option<Vec<Beat>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainState>,
     pub changes: Vec<RecentChange>,
     pub problems: Vec<Condition>,
 }
@@ -74,6 +82,7 @@ impl Observed {
             grpc,
             counts: (self.counts)(),
             heartbeats: self.roster.as_ref().map(Roster::beats),
+            drain: (self.drain)(),
             changes: self.status.changes.recent(),
             problems: self.status.conditions.list(),
         }
@@ -84,13 +93,19 @@ impl Observed {
         let set = |gauges: &prometheus::IntGaugeVec, label: &str, count: usize| {
             gauges.with_label_values(&[label]).set(count.try_into().unwrap_or(i64::MAX));
         };
-        let Counts { services, instances, imports, declared_imports, endpoints } = report.counts;
+        let Counts { services, instances, imports, declared_imports, endpoints, .. } = report.counts;
         for (kind, count) in [("services", services), ("instances", instances), ("imports", imports)] {
             set(&metrics.objects, kind, count);
         }
         for (kind, count) in [("declared_imports", declared_imports), ("endpoints", endpoints)] {
             count.inspect(|count| set(&metrics.objects, kind, *count));
         }
+        let DrainState { since, draining, drained } = report.drain.unwrap_or_default();
+        for (kind, count) in [("draining", draining), ("drained", drained)] {
+            set(&metrics.objects, kind, count);
+        }
+        // A mark that somebody has written by hand counts as old.
+        metrics.drain_start.set(since.map_or(0, |text| text.parse().map_or(1, Timestamp::as_second)));
         for reason in Reason::VARIANTS {
             set(
                 &metrics.problems,

@@ -30,10 +30,12 @@ impl Access {
 
     async fn is_allowed(&self, verb: &str, client: &Client) -> kube::Result<bool> {
         let (resource, group) = self.resource.split_once('.').unwrap_or((&self.resource, ""));
+        let (resource, subresource) = resource.split_once('/').map_or((resource, None), |(one, sub)| (one, Some(sub)));
         let attributes = ResourceAttributes {
             verb: Some(verb.into()),
             group: Some(group.into()),
             resource: Some(resource.into()),
+            subresource: subresource.map(Into::into),
             namespace: self.namespace.clone(),
             // Kubernetes knows no name yet when it judges a creation.
             name: self.name.clone().filter(|_| verb != "create"),

@@ -33,4 +33,5 @@ pub struct Selection {
     pub labels: Selector,
     pub ingresses: bool,
     pub gateway_api: bool,
+    pub readiness_gates: bool,
 }

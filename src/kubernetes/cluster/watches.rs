@@ -87,7 +87,7 @@ impl ClusterInformer {
         let flawed_ingresses = Mutex::new(reflector.status.conditions.reporter());
         let services = Sink {
             admits,
-            convert: &|service| Service::new(service, &self.selection.labels),
+            convert: &|service| Service::new(service, &self.selection.labels, self.selection.readiness_gates),
             deliver: &|scope, update| self.cluster.update(|cluster| cluster.apply_to_services(scope, update)),
         };
         let slices = Sink {

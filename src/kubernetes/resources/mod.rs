@@ -2,12 +2,14 @@
 
 mod decoded;
 mod ingress;
+mod labels;
 mod node;
 mod service;
 mod slice;
 
 pub use decoded::Decoded;
 pub use ingress::Ingress;
+pub use labels::Labels;
 pub use node::{Node, NodeAddresses, node};
 pub use service::{Service, ServicePort, ServiceType, Spec, TargetPort};
 pub use slice::{Pod, Slice};

@@ -4,7 +4,10 @@ use compact_str::CompactString;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
 use kube::core::{Selector, SelectorExt};
 
-use super::decoded::{Decoded, all_compact, compact};
+use super::{
+    decoded::{Decoded, all_compact, compact},
+    labels::Labels,
+};
 use crate::{
     kubernetes::{annotation_keys::Key, informer::Stored},
     object_key::ObjectKey,
@@ -40,6 +43,8 @@ pub enum TargetPort {
 pub struct Spec {
     pub kind: ServiceType,
     pub has_selector: bool,
+    /// That selector. It is kept only for readiness gates.
+    pub selector: Labels,
     pub ports: Box<[ServicePort]>,
     /// Empty for a headless Service.
     pub cluster_ips: Box<[CompactString]>,
@@ -60,10 +65,11 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(decoded: Decoded<core::Service>, selector: &Selector) -> Self {
+    pub fn new(decoded: Decoded<core::Service>, selector: &Selector, keeps_pod_selector: bool) -> Self {
         let (meta, spec) = match decoded {
             Ok(service) => {
-                (service.metadata, spec(service.spec.unwrap_or_default(), service.status.unwrap_or_default()))
+                let (own, status) = (service.spec.unwrap_or_default(), service.status.unwrap_or_default());
+                (service.metadata, spec(own, status, keeps_pod_selector))
             }
             Err(failure) => (failure.0, Err(failure.1)),
         };
@@ -87,7 +93,7 @@ impl Service {
     }
 }
 
-fn spec(spec: core::ServiceSpec, status: core::ServiceStatus) -> Result<Spec, String> {
+fn spec(spec: core::ServiceSpec, status: core::ServiceStatus, keeps_selector: bool) -> Result<Spec, String> {
     let kind = match spec.type_.as_deref().unwrap_or("ClusterIP") {
         "ClusterIP" => ServiceType::ClusterIp,
         "NodePort" => ServiceType::NodePort,
@@ -110,7 +116,8 @@ fn spec(spec: core::ServiceSpec, status: core::ServiceStatus) -> Result<Spec, St
     let entries = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
     Ok(Spec {
         kind,
-        has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
+        has_selector: spec.selector.as_ref().is_some_and(|selector| !selector.is_empty()),
+        selector: if keeps_selector { Labels::new(spec.selector.as_ref()) } else { Labels::default() },
         ports: spec.ports.into_iter().flatten().map(port).collect(),
         cluster_ips: all_compact(cluster_ips.into_iter().filter(|ip| ip != "None")),
         external_ips: all_compact(spec.external_ips.unwrap_or_default()),

@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    drain_mark::forget_drain_mark,
     holder_memory::forget_holders,
     port_memory::forget_ports,
     steps::{NodeStep, create_node, new_node},
@@ -156,6 +157,7 @@ pub fn release(shard: Shard, stored: &Node, tags: &[&str]) -> Option<NodeStep> {
     for tag in tags {
         forget_ports(&mut node.meta, tag);
         forget_holders(&mut node.meta, tag);
+        forget_drain_mark(&mut node.meta, tag);
         node.meta.retain(|key, _| *key != cluster_key(tag) && *key != lease_key(tag));
         owner = node.meta.remove(&claim_key(tag)).or(owner);
     }

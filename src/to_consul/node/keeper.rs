@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    claim::{claim, describe_claim},
+    claim::{claim, describe_claim, respect_claim},
     other_claims::{emptied_nodes, finished_moves, leave},
     records::Records,
     steps::{NodeStep, node_conditions, remark_shards, surplus_shards},
@@ -86,6 +86,15 @@ impl<'a> NodeKeeper<'a> {
     /// Whether the claim keeps being refused, so that no instance is written either.
     pub fn is_stuck(&self) -> bool {
         self.claim_backoff.is_persistent()
+    }
+
+    /// Why no instance is written, if the claim keeps them back.
+    pub fn obstacle(&self) -> Option<Diagnosis> {
+        if self.claim_holds {
+            return None;
+        }
+        let foreign = respect_claim(self.nodes.store().record(Shard::BASE), self.rules, self.owner).err();
+        foreign.map(|foreign| Diagnosis::new(format!("{}: {}", foreign.subject, foreign.diagnosis.cause)))
     }
 
     /// Whether instances may be written.

@@ -1,6 +1,7 @@
 //! The Consul nodes that exports live on: the claim, the shards and what their meta records.
 
 mod claim;
+mod drain_mark;
 mod holder_memory;
 mod keeper;
 mod old_agents;
@@ -10,6 +11,7 @@ mod records;
 mod steps;
 
 pub use claim::{Claim, claim, claim_key, release, respect_claim};
+pub use drain_mark::{DrainState, begin_drain, drain_mark, end_drain};
 pub use holder_memory::{Holders, recorded_holders};
 pub use keeper::{NodeKeeper, Permission};
 pub use old_agents::{find_old_agents, report_old_agents};

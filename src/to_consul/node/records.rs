@@ -1,6 +1,7 @@
 //! What has to outlast a name's instances, and so is recorded on the base node.
 
 use super::{
+    drain_mark::carry_drain_mark,
     holder_memory::HolderMemory,
     port_memory::PortMemory,
     steps::{NodeStep, new_node},
@@ -33,6 +34,7 @@ impl Records {
         let before = node.meta.clone();
         self.ports.write(&mut node.meta, inputs);
         self.holders.write(&mut node.meta, inputs);
+        carry_drain_mark(&mut node.meta, inputs.nodes, inputs.rules);
         let action = if stored.is_some() { Action::Update } else { Action::Create };
         (node.meta != before)
             .then(|| NodeStep::put(Shard::BASE, action, node, "its records of ports and holders".into()))

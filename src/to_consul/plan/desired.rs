@@ -7,7 +7,7 @@ use compact_str::format_compact;
 
 use super::{evidence::evidence, inputs::Inputs, sharing::Sharing};
 use crate::{
-    catalog::{POD_NAME_META, Shard, instance_id},
+    catalog::{DrainScope, POD_NAME_META, Shard, instance_id},
     consul::{Instance, ServiceName},
     kubernetes::{Dependency, Service, SyncState, View},
     object_key::ObjectKey,
@@ -15,7 +15,7 @@ use crate::{
     status::{Condition, Subject},
     to_consul::{
         config::NodeAddressType,
-        node::{Holders, PodPort, last_port, writes_ports},
+        node::{Holders, PodPort, drain_mark, last_port, writes_ports},
         select::{Export, Feed, Origin, Source, name_service},
         translate::{Candidate, Existing, translate},
     },
@@ -43,6 +43,8 @@ pub struct Desired<'a> {
     candidates: Vec<Candidate<'a>>,
     /// The Services whose instances can't all be told.
     pub unsure: Vec<&'a ObjectKey>,
+    /// The Services that have an instance for each pod.
+    pub by_pod: Vec<&'a ObjectKey>,
     /// For what is read about orphans.
     pub orphan_view: View<'a>,
     pub found: Found,
@@ -92,6 +94,7 @@ impl<'a> Desired<'a> {
             is_shared: feeds.len() > 1,
             last_port: if stored.is_empty() { last_port(name, nodes, rules) } else { None },
             have_ports: writes_ports(nodes, rules),
+            is_draining: drain_mark(nodes, rules).is_some(),
         };
         let were_pods = || existing.instances.iter().any(|instance| instance.meta.get(POD_NAME_META).is_some());
         let mut desired = Self {
@@ -99,6 +102,7 @@ impl<'a> Desired<'a> {
             stored,
             candidates: Vec::new(),
             unsure: Vec::new(),
+            by_pod: Vec::new(),
             orphan_view: View::new(cluster),
             found: Found {
                 conditions: sharing.conditions(),
@@ -152,6 +156,9 @@ impl<'a> Desired<'a> {
             return false;
         }
         let (candidates, findings) = translate(key, service, export, view, existing, rules);
+        if findings.are_pods || matches!(export.source, Some(Source::Nodes(_))) {
+            self.by_pod.push(key);
+        }
         // If Ingresses can't be listed, a pod that is already registered shows that the Service had no Ingress.
         let is_stored = |candidate: &Candidate| self.stored.contains_key(candidate.instance.id.as_str());
         if !view.is_reliable(|| candidates.iter().any(is_stored)) {
@@ -203,6 +210,13 @@ impl<'a> Desired<'a> {
             // A route in front of several Services, such as a canary and its stable one, serves while any of them does.
             if is_same && !first.is_pod && first.ready.is_some() && other.ready == Some(true) {
                 first.ready = Some(true);
+            }
+            // An address that several Services share drains only if all of them do.
+            if is_same
+                && DrainScope::of(&first.instance.meta).is_some()
+                && DrainScope::of(&other.instance.meta).is_none()
+            {
+                mem::swap(&mut first.instance.meta, &mut other.instance.meta);
             }
             is_same
         });

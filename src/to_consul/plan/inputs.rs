@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::refusals::Refusals;
+use super::{
+    drain::{DrainClock, Rivals},
+    refusals::Refusals,
+};
 use crate::{
     catalog::{NodeStore, Shard},
     consul::{Instance, ServiceName},
@@ -30,6 +33,9 @@ pub struct Circumstances<'a> {
     /// Refused steps have to wait.
     pub is_backing_off: bool,
     pub repairs: Repairs,
+    /// Both for a name that drains.
+    pub rivals: Rivals<'a>,
+    pub clock: Option<DrainClock<'a>>,
 }
 
 /// Whether another writer keeps undoing our writes to the name.

@@ -10,6 +10,7 @@ use compact_str::CompactString;
 
 use super::{
     desired::{Basis, Desired, Found},
+    drain::{Drainer, Draining, remarked},
     evidence::Slices,
     inputs::{Circumstances, Inputs, Repairs},
     readiness,
@@ -17,12 +18,12 @@ use super::{
     step::{Registration, Step},
 };
 use crate::{
-    catalog::{NodeStore, Shard, is_silence_check},
+    catalog::{DrainScope, NodeStore, Shard, is_drained_check, is_silence_check},
     consul::{Check, Instance, ServiceName},
     kubernetes::{Cluster, Dependency, NodeLookup},
     reconcile::{Cause, Fate, Hold, Proposal, Standing},
     status::{Action, Condition, Diagnosis, Reason, Subject},
-    to_consul::{select::NAMESPACE_LEFT_OUT, translate::Candidate},
+    to_consul::{node::drain_mark, select::NAMESPACE_LEFT_OUT, translate::Candidate},
 };
 
 const NO_ADDRESS: &str =
@@ -42,6 +43,7 @@ pub struct Plan {
     pub refusals: Refusals,
     /// An instance has the check of a silent cluster.
     pub has_given_way: bool,
+    pub draining: Draining,
     pub found: Found,
 }
 
@@ -69,6 +71,7 @@ fn registration(nodes: &NodeStore, shard: Shard, instance: &Arc<Instance>, check
         instance: instance.clone(),
         check: same_id.or_else(|| readiness_checks(nodes, shard, instance).next()).cloned(),
         silence: checks.iter().find(|check| is_silence_check(check)).cloned(),
+        drained: checks.iter().find(|check| is_drained_check(check)).cloned(),
     }
 }
 
@@ -99,6 +102,9 @@ pub fn plan(name: &ServiceName, inputs: Inputs, circumstances: Circumstances) ->
     let Found { services, conditions, .. } = &mut plan.found;
     if let Some(why) = plan.refusals.first() {
         conditions.extend(conditions_of(name, services, Reason::Refused, why));
+    }
+    if let Some(why) = plan.draining.diagnosis() {
+        conditions.extend(conditions_of(name, services, Reason::Degraded, &why));
     }
     if circumstances.repairs != Repairs::Uncontested {
         let why = Diagnosis::new("another writer keeps changing its instances, so repairs are slowed down")
@@ -176,6 +182,7 @@ impl<'a> Comparer<'a> {
             |(shard, one): &(Shard, &Arc<Instance>)| nodes.checks(*shard, &one.key()).iter().any(is_silence_check);
         self.plan.has_given_way = stored.values().flatten().any(has_given_way);
 
+        let mut drainer = Drainer::new(self.circumstances.rivals, self.circumstances.clock, &candidates, nodes);
         let mut taken = None;
         let former_tag = self.former_tag();
         for Candidate { mut instance, ready, service, .. } in candidates {
@@ -183,9 +190,16 @@ impl<'a> Comparer<'a> {
                 instance.tags = Arc::new([tag].into_iter().chain(instance.tags.iter().skip(1)).cloned().collect());
             }
             let check = ready.map(|ready| readiness::check(&service.namespace, &instance, ready));
-            let wanted = Registration { shard: self.shard, instance: Arc::new(instance), check, silence: None };
+            let copies = stored.remove(instance.id.as_str()).unwrap_or_default();
+            let mut drained = None;
+            if DrainScope::of(&instance.meta).is_some() {
+                let first = copies.iter().find(|(shard, _)| *shard == self.shard).or(copies.last());
+                let first = first.map(|(shard, copy)| registration(nodes, *shard, copy, None));
+                drained = drainer.check_for(&instance, first.as_ref());
+            }
+            let wanted =
+                Registration { shard: self.shard, instance: Arc::new(instance), check, silence: None, drained };
             self.plan.wanted.push(wanted.clone());
-            let copies = stored.remove(wanted.instance.id.as_str()).unwrap_or_default();
             match nodes.instance(self.shard, &wanted.instance.key()) {
                 Some(foreign) if !nodes.is_ours(self.shard, foreign) => _ = taken.get_or_insert(foreign),
                 // Newer servers rename no instance, so the old one has to go first.
@@ -199,7 +213,9 @@ impl<'a> Comparer<'a> {
         }
         let mut orphans: Vec<_> = stored.into_values().flatten().collect();
         orphans.sort_by_key(|(shard, instance)| (*shard, &instance.id));
-        self.settle_orphans(orphans, &desired);
+        self.settle_orphans(orphans, &desired, &mut drainer);
+        self.plan.unfinished |= drainer.found.is_marking;
+        self.plan.draining = drainer.found;
         order(&mut self.plan.steps, &self.plan.wanted);
 
         let mut found = desired.finish();
@@ -252,33 +268,35 @@ impl<'a> Comparer<'a> {
     }
 
     /// Removes those whose source is known to be gone. The others stay, with their pods' readiness where that is known.
-    fn settle_orphans(&mut self, orphans: Copies<'a>, desired: &Desired<'a>) {
-        let nodes = self.inputs.nodes;
+    fn settle_orphans(&mut self, orphans: Copies<'a>, desired: &Desired<'a>, drainer: &mut Drainer) {
+        let Inputs { cluster, nodes, rules, .. } = self.inputs;
+        // By the namespace whose slices may tell their health.
         let mut staying = BTreeMap::<_, Copies>::new();
         for (shard, orphan) in orphans {
-            let namespace = readiness::namespace(nodes, shard, orphan);
             if !self.is_followed(readiness::likely_namespace(nodes, shard, orphan)) {
-                continue;
-            }
-            if desired.is_gone(shard, orphan) {
+                staying.entry(None).or_default().push((shard, orphan));
+            } else if desired.is_gone(shard, orphan) {
                 self.plan.steps.push(Step::remove(registration(nodes, shard, orphan, None)));
-            } else if let Some(namespace) = namespace {
-                staying.entry(namespace).or_default().push((shard, orphan));
+            } else {
+                staying.entry(readiness::namespace(nodes, shard, orphan)).or_default().push((shard, orphan));
             }
         }
-        // With a first list or a Node on its way, the true plan is a moment off.
-        let cluster = self.inputs.cluster;
-        staying.retain(|namespace, _| !cluster.is_listing(namespace) && !awaits_node(&desired.found, cluster));
         for (namespace, orphans) in staying {
+            // With a first list or a Node on its way, the true plan is a moment off.
+            let namespace = namespace.filter(|one| !cluster.is_listing(one) && !awaits_node(&desired.found, cluster));
             let instances: Vec<_> = orphans.iter().map(|(_, orphan)| &***orphan).collect();
-            let slices = Slices::of(namespace, &instances, &desired.unsure, self.inputs, &desired.orphan_view);
+            let slices = namespace
+                .and_then(|one| Slices::of(one, &instances, &desired.unsure, self.inputs, &desired.orphan_view));
+            let is_draining = drain_mark(nodes, rules).is_some();
             for (shard, orphan) in orphans {
-                let Some(ready) = slices.as_ref().and_then(|slices| slices.readiness(orphan, self.inputs)) else {
-                    continue;
-                };
-                let check = readiness::check(namespace, orphan, ready);
-                let stored = registration(nodes, shard, orphan, Some(&check));
-                let wanted = Registration { check: Some(check), silence: self.silence_for(&stored), ..stored.clone() };
+                let ready = slices.as_ref().and_then(|slices| slices.readiness(orphan, self.inputs));
+                let check = namespace.zip(ready).map(|(namespace, ready)| readiness::check(namespace, orphan, ready));
+                let stored = registration(nodes, shard, orphan, check.as_ref());
+                let mut wanted = Registration { instance: remarked(orphan, is_draining), ..stored.clone() };
+                wanted.drained = drainer.check_for(&wanted.instance, Some(&stored));
+                if check.is_some() {
+                    (wanted.check, wanted.silence) = (check, self.silence_for(&stored));
+                }
                 self.plan.steps.extend(Step::update(stored, wanted, Vec::new()));
             }
         }

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use super::readiness;
 use crate::{
-    catalog::{NodeStore, Op, Shard},
+    catalog::{DRAIN_TYPE, NodeStore, Op, Shard},
     consul::{Check, Index, Instance, NamedPort, Write},
     status::{Action, Change, Field, Side},
 };
@@ -19,15 +19,21 @@ pub struct Registration {
     pub check: Option<Check>,
     /// The check by which it gives way while its cluster is silent.
     pub silence: Option<Check>,
+    /// The one by which it does while it drains.
+    pub drained: Option<Check>,
 }
 
 impl Registration {
     pub fn is_passing(&self) -> bool {
-        self.check.as_ref().is_none_or(Check::is_passing) && self.silence.is_none()
+        self.check.as_ref().is_none_or(Check::is_passing) && self.silence.is_none() && self.drained.is_none()
     }
 
     pub fn health(&self) -> &str {
-        self.check.as_ref().map_or("unchecked", |check| &check.state.status)
+        match &self.check {
+            _ if self.drained.is_some() && self.check.as_ref().is_none_or(Check::is_passing) => "drained",
+            Some(check) => &check.state.status,
+            None => "unchecked",
+        }
     }
 
     fn fields(&self, nodes: &NodeStore) -> BTreeMap<String, String> {
@@ -47,6 +53,7 @@ impl Registration {
             ("check", self.check.as_ref().map(|check| check.id.to_string())),
             ("health", self.check.as_ref().map(|check| check.state.status.to_string())),
             ("gives way", self.silence.as_ref().map(|check| check.id.to_string())),
+            ("drained", self.drained.as_ref().map(|check| check.id.to_string())),
         ];
         let meta = meta.pairs().into_iter().map(|(key, value)| (format!("meta.{key}"), value.to_string()));
         plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).chain(meta).collect()
@@ -65,7 +72,9 @@ pub struct Step {
 impl Step {
     pub fn create(wanted: Registration) -> Self {
         let check = wanted.check.clone().map(|check| Write::PutCheck(wanted.instance.clone(), check, readiness::TYPE));
-        let writes = [Write::PutInstance(wanted.instance.clone())].into_iter().chain(check);
+        let drained = wanted.drained.clone().map(|check| Check { index: Index::ABSENT, ..check });
+        let drained = drained.map(|check| Write::PutCheck(wanted.instance.clone(), check, DRAIN_TYPE));
+        let writes = [Write::PutInstance(wanted.instance.clone())].into_iter().chain(check).chain(drained);
         let ops = writes.map(|write| Op { shard: wanted.shard, write }).collect();
         Self { action: Action::Create, subject: wanted, before: None, ops }
     }
@@ -111,7 +120,11 @@ impl Step {
                 ));
             }
         }
-        let lifted = if wanted.silence.is_none() { stored.silence.clone() } else { None };
+        if let (None, Some(check)) = (&stored.drained, &wanted.drained) {
+            writes.push(Write::PutCheck(wanted.instance.clone(), check.clone(), DRAIN_TYPE));
+        }
+        let ways = [(&stored.silence, &wanted.silence), (&stored.drained, &wanted.drained)];
+        let lifted = ways.into_iter().filter(|(_, wanted)| wanted.is_none()).filter_map(|(stored, _)| stored.clone());
         writes
             .extend(obsolete.into_iter().chain(lifted).map(|check| Write::DeleteCheck(stored.instance.clone(), check)));
         let ops: Vec<_> = writes.into_iter().map(|write| Op { shard: wanted.shard, write }).collect();
@@ -151,6 +164,7 @@ impl Step {
         // Nothing may listen at the old address or port.
         if stored.instance.socket() == self.subject.instance.socket() {
             wanted.silence.clone_from(&self.subject.silence);
+            wanted.drained.clone_from(&self.subject.drained);
         }
         Self::update(stored.clone(), wanted, Vec::new())
     }

@@ -8,7 +8,7 @@ use crate::{
     kubernetes::{
         ServicePort, TargetPort,
         annotation_keys::{
-            ADDRESS, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SHARE_WITH, SYNC, TAGS, WEIGHT, is_same,
+            ADDRESS, DRAIN, GIVE_WAY, META_PREFIX, POD_TAGS, PORT, ROUTE_PORT, SHARE_WITH, SYNC, TAGS, WEIGHT, is_same,
             near_miss, unknown_key,
         },
         is_dns_label,
@@ -46,6 +46,7 @@ pub struct Options<'a> {
     pub weights: Weights,
     pub has_pod_tags: bool,
     pub always_gives_way: bool,
+    pub drains: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +84,7 @@ impl<'a> Annotations<'a> {
             weights: self.weights()?,
             has_pod_tags: self.parsed(POD_TAGS, "write true or false", input::boolean)?.unwrap_or_default(),
             always_gives_way: self.parsed(GIVE_WAY, "write always, or remove it", always)?.is_some(),
+            drains: self.parsed(DRAIN, "write true or false", input::boolean)?.unwrap_or_default(),
         })
     }
 

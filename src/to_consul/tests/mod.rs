@@ -1,7 +1,9 @@
 //! Runs the real export controller between an in-memory Kubernetes and Consul, on a paused clock.
 
 mod claims;
+mod drains;
 mod faults;
+mod gates;
 mod limit;
 mod names;
 mod ordering;

@@ -14,6 +14,8 @@ pub struct Existing<'a> {
     pub last_port: Option<i64>,
     /// Whether the installation writes `Ports`.
     pub have_ports: bool,
+    /// The whole installation drains.
+    pub is_draining: bool,
 }
 
 impl Existing<'_> {

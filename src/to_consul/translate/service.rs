@@ -6,7 +6,9 @@ use compact_str::{CompactString, ToCompactString, format_compact};
 
 use super::{existing::Existing, ports::PortRule};
 use crate::{
-    catalog::{GIVE_WAY_META, NAMESPACE_META, POD_NAME_META, ROUTE_META, SOURCE_META, instance_id},
+    catalog::{
+        DRAINING_META, DrainScope, GIVE_WAY_META, NAMESPACE_META, POD_NAME_META, ROUTE_META, SOURCE_META, instance_id,
+    },
     consul::{Index, Instance, Meta},
     display,
     kubernetes::{Pod, Service, Spec, TargetPort, View, annotation_keys::PORT},
@@ -85,8 +87,14 @@ pub fn translate<'a>(
     mistakes.extend(left_out);
     let tags: Arc<Vec<_>> = Arc::new([rules.tag.clone()].into_iter().chain(tags).collect());
     let own_pairs = targets.iter().map(|target| own_meta(target).count()).max();
-    let shared =
-        service_meta(key, spec, (annotations, options), MAX_META_PAIRS - own_pairs.unwrap_or(0), &mut mistakes);
+    let drain = if options.drains {
+        Some(DrainScope::Service)
+    } else {
+        existing.is_draining.then_some(DrainScope::Installation)
+    };
+    let room = MAX_META_PAIRS - own_pairs.unwrap_or(0) - usize::from(drain.is_some());
+    let mut shared = service_meta(key, spec, (annotations, options), room, &mut mistakes);
+    shared.extend(drain.map(|scope| (DRAINING_META.into(), <&str>::from(scope).into())));
     let candidate = |target: Target<'a>| {
         let shared = shared.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let meta = Meta::new(shared.chain(own_meta(&target)));
@@ -168,8 +176,9 @@ fn service_meta(
     }
     let ports = spec.ports.iter().map(|port| (format_compact!("port-{}", port.name), port.port.to_compact_string()));
     let annotated = annotations.meta().filter_map(|pair| pair.map_err(|why| mistakes.push(why)).ok());
-    // With that key, a pod's instance would pass for a route's.
-    let (annotated, mut dropped) = (annotated.filter(|(key, _)| *key != ROUTE_META), Vec::new());
+    // With these keys, a pod's instance would pass for a route's, or for one that drains.
+    let (annotated, mut dropped) =
+        (annotated.filter(|(key, _)| ![ROUTE_META, DRAINING_META].contains(key)), Vec::new());
     for (key, value) in ports.chain(annotated.map(|(key, value)| (key.into(), value.into()))) {
         if meta.len() < room || meta.contains_key(&key) {
             meta.insert(key, value);

@@ -22,7 +22,7 @@ use crate::{
     },
     object_key::ObjectKey,
     reconcile::{Cause, Exported, Fate, Hold},
-    status::{Diagnosis, Reason, Subject, Switch},
+    status::{Diagnosis, Notice, Reason, Subject},
     to_k8s::{
         resources::{Content, Declaration, EndpointState, Family, Manager, Mistake, Owner, Request, Slice, Source},
         translate::{Choice, OwnPods, PortRule, Translation, has_port},
@@ -132,7 +132,7 @@ fn plan_sources(declared: Declared, inputs: Inputs, plan: &mut Plan) {
     plan.sources = serving.sources();
     let (service, uid) = (inputs.service, &declaration.uid);
     plan.switch =
-        serving.switch().map(|(kind, message)| Switch { service: service.clone(), uid: uid.clone(), kind, message });
+        serving.switch().map(|(kind, message)| Notice { object: service.clone(), uid: uid.clone(), kind, message });
 }
 
 /// Makes the slices hold the `chosen` one of the `offers`.

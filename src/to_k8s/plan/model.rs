@@ -21,7 +21,7 @@ use crate::{
     object_key::ObjectKey,
     reconcile::{Exported, ExportedNames, Fate, Hold, Proposal},
     rights::PEERING_RULE,
-    status::{Condition, Diagnosis, Reason, Subject, Switch},
+    status::{Condition, Diagnosis, Notice, Reason, Subject},
     to_k8s::{
         config::Rules,
         deletion::{DeletionCheck, DeletionChecks},
@@ -104,7 +104,7 @@ pub struct Plan {
     /// For a declared import with a selector, or with several sources: each of those, in order.
     pub sources: Vec<SourceState>,
     /// To be announced once the steps are written.
-    pub switch: Option<Switch>,
+    pub switch: Option<Notice>,
 }
 
 impl Proposal<ObjectKey> for Plan {

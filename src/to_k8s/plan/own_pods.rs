@@ -4,13 +4,13 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, num::NonZeroUsize, ti
 
 use super::{
     model::{Inputs, Plan, Verdict},
-    sources::FAILBACK_DELAY,
     timers::Timer,
 };
 use crate::{
     catalog::{Backing, Health, NAMESPACE_META},
     consul::{ImportedInstance, ServiceRef, Site},
     kubernetes::SyncState,
+    reconcile::STEADY_FOR,
     status::{Reason, Subject},
     to_k8s::{
         resources::{Declaration, EndpointState, Manager, Slice},
@@ -73,7 +73,7 @@ pub fn own_pods(
         None => ImportRole::Shares,
         Some(below) if own.ready < below.get() => ImportRole::StandsIn,
         Some(_) if stored != Some(EndpointState::Ready) => ImportRole::Waits,
-        Some(_) if plan.timers.has_lasted(Timer::EnoughPods, FAILBACK_DELAY, inputs.clock) => ImportRole::Waits,
+        Some(_) if plan.timers.has_lasted(Timer::EnoughPods, STEADY_FOR, inputs.clock) => ImportRole::Waits,
         Some(_) => ImportRole::StandsIn,
     };
     Some(own)

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use super::sources::{FAILBACK_DELAY, Offer};
+use super::sources::Offer;
 use crate::{
     catalog::Reading,
     consul::Site,
-    status::SwitchKind,
+    reconcile::STEADY_FOR,
+    status::NoticeKind,
     to_k8s::{
         resources::EndpointState,
         translate::{ImportRole, OwnPods},
@@ -65,39 +66,43 @@ impl Serving<'_> {
     }
 
     /// One for the whole plan, with what has happened and why.
-    pub fn switch(&self) -> Option<(SwitchKind, String)> {
+    pub fn switch(&self) -> Option<(NoticeKind, String)> {
         match (self.of_pods(), self.of_sources()) {
             (Some((kind, first)), Some((_, second))) => Some((kind, format!("{first}; {second}"))),
             (of_pods, of_sources) => of_pods.or(of_sources),
         }
     }
 
-    fn of_pods(&self) -> Option<(SwitchKind, String)> {
+    fn of_pods(&self) -> Option<(NoticeKind, String)> {
         let (site, ready) = (self.offers[self.chosen].site, self.own_pods.ready);
         let needed = self.below.map_or(1, NonZeroUsize::get);
         let count = format!("{ready} of its own pods {} ready", if ready == 1 { "is" } else { "are" });
         match (self.before?, self.after?) {
             _ if self.own_pods.role == ImportRole::Alone => None,
-            (EndpointState::Waiting, EndpointState::Ready) if ready < needed => {
-                Some((SwitchKind::Failover, format!("calls now go to {site}, since {count}, fewer than {needed}")))
-            }
+            (EndpointState::Waiting, EndpointState::Ready) if ready < needed => Some((
+                NoticeKind::ImportFailedOver,
+                format!("calls now go to {site}, since {count}, fewer than {needed}"),
+            )),
             (EndpointState::Ready, EndpointState::Waiting) if ready >= needed => {
-                Some((SwitchKind::Failback, format!("calls no longer go to {site}, since {count}")))
+                Some((NoticeKind::ImportFailedBack, format!("calls no longer go to {site}, since {count}")))
             }
             _ => None,
         }
     }
 
-    fn of_sources(&self) -> Option<(SwitchKind, String)> {
+    fn of_sources(&self) -> Option<(NoticeKind, String)> {
         let stored = self.offers.iter().position(|offer| offer.is_stored).filter(|stored| *stored != self.chosen)?;
         let (from, to) = (&self.offers[stored], &self.offers[self.chosen]);
-        let kind =
-            if self.chosen < stored && to.best().is_healthy() { SwitchKind::Failback } else { SwitchKind::Failover };
+        let kind = if self.chosen < stored && to.best().is_healthy() {
+            NoticeKind::ImportFailedBack
+        } else {
+            NoticeKind::ImportFailedOver
+        };
         let reason = match &from.reading {
             _ if !to.best().is_healthy() => "no source has a ready instance".into(),
             Reading::Failing(why) | Reading::Unpeered(why) => format!("{} can't be read: {}", from.site, why.cause),
             _ if from.best() < to.best() => format!("{} has no ready instance", from.site),
-            _ => format!("it is preferred to {}, and has been ready for {FAILBACK_DELAY:?}", from.site),
+            _ => format!("it is preferred to {}, and has been ready for {STEADY_FOR:?}", from.site),
         };
         Some((kind, format!("its import now comes from {}, since {reason}", to.site)))
     }

@@ -7,7 +7,7 @@
 //! | Has no ready instance | At once, also to one that only had one when it was last read |
 //! | Has a peering that isn't active | At once, to one that is seen to have a ready instance |
 //! | Can't be read, or hides its instances | To such a one, after `UNREADABLE_DELAY` |
-//! | Works | To an earlier one that has worked for `FAILBACK_DELAY` |
+//! | Works | To an earlier one that has worked for `STEADY_FOR` |
 
 use std::{borrow::Cow, collections::BTreeSet, time::Duration};
 
@@ -19,6 +19,7 @@ use super::{
 use crate::{
     catalog::{Health, Reading},
     consul::{ServiceRef, Site},
+    reconcile::STEADY_FOR,
     status::Diagnosis,
     to_k8s::{
         resources::{EndpointState, Family, Request, Slice},
@@ -26,7 +27,6 @@ use crate::{
     },
 };
 
-pub const FAILBACK_DELAY: Duration = Duration::from_secs(10);
 const UNREADABLE_DELAY: Duration = Duration::from_secs(10);
 
 /// What one source has for the Service.
@@ -125,7 +125,7 @@ pub fn choose(offers: &[Offer], inputs: Inputs, timers: &mut Timers) -> usize {
     if let Some(stored) = stored.filter(|stored| had_some(&offers[*stored])) {
         let mut recovered = Vec::new();
         for (place, offer) in offers[..stored].iter().enumerate() {
-            if works(offer) && has_lasted(Timer::Recovered(offer.site.clone()), FAILBACK_DELAY) {
+            if works(offer) && has_lasted(Timer::Recovered(offer.site.clone()), STEADY_FOR) {
                 recovered.push(place);
             }
         }

@@ -102,7 +102,7 @@ async fn failing_watches_share_one_backoff_and_empty_nothing() {
     sleep(Duration::from_mins(1)).await;
     assert!(health_reads(&sync) - reads < 30, "{}", health_reads(&sync) - reads);
     assert!(!sync.is_ready());
-    assert!(sync.reports(Reason::Unavailable, "instances of imports"));
+    assert!(sync.reports(Reason::Unavailable, "instances of imported services"));
     assert_eq!(sync.kubernetes_writes(), writes);
 
     sync.consul.state().health_status = None;

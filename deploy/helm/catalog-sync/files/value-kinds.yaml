@@ -7,6 +7,7 @@ switch: [
   syncCatalog.syncLoadBalancerEndpoints, syncCatalog.ingress.enabled,
   syncCatalog.ingress.loadBalancerIPs, syncCatalog.gatewayAPI.enabled, syncCatalog.consulNamespaces.mirroringK8S,
   syncCatalog.toK8S, syncCatalog.balancerHealth, syncCatalog.cleanupNodeOnRemoval, syncCatalog.purge,
+  syncCatalog.readinessGates,
   syncCatalog.rbac.create, syncCatalog.serviceAccount.create, syncCatalog.podDisruptionBudget.enabled,
   syncCatalog.metrics.serviceMonitor.enabled, syncCatalog.metrics.alerts.enabled, syncCatalog.metrics.dashboard.enabled]
 switchOrGlobal: [

@@ -39,6 +39,7 @@
     "node-port-sync-type" $sync.nodePortSyncType
     "enable-ingress" $sync.ingress.enabled
     "enable-gateway-api" (or $sync.gatewayAPI.enabled "")
+    "readiness-gates" (or $sync.readinessGates "")
     "export-allow" $sync.exports.allow
     "export-deny" $sync.exports.deny
     "export-share" $sync.exports.share

@@ -76,6 +76,10 @@ true
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- if .Values.syncCatalog.readinessGates }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- end }}
 {{- if .Values.syncCatalog.ingress.enabled }}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 {{- end }}

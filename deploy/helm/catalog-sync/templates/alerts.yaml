@@ -89,6 +89,23 @@ spec:
           annotations:
             summary: This cluster has instances under another node name or tag, and their health may no longer change.
             description: The leader's /status page says why they were not moved, and has the purge command.
+        - alert: CatalogSyncLongDrain
+          expr: |
+            time() - (max(catalog_sync_drain_start_timestamp_seconds{ {{- $ours -}} }) > 0) > 86400
+          labels: {severity: warning, {{ $where }}}
+          annotations:
+            summary: This cluster has been draining for over a day, so it gets no calls that anything else can take.
+            description: If that is no longer meant, run with-pod-flags undrain in a catalog-sync pod.
+        {{- if .Values.syncCatalog.readinessGates }}
+        - alert: CatalogSyncGatesShut
+          expr: |
+            max(catalog_sync_gates_waiting{ {{- $ours -}} }) > 0
+          for: 2m
+          labels: {severity: critical, {{ $where }}}
+          annotations:
+            summary: Pods whose containers are ready wait for Consul, so their rollouts stand still.
+            description: Each pod's condition catalog-sync/registered says what it waits for, and doctor lists the pods.
+        {{- end }}
         {{- if include "catalog-sync.heartbeat" . }}
         - alert: CatalogSyncClusterSilent
           expr: |

@@ -52,6 +52,10 @@ pub enum Scenario {
     Sources,
     /// Making the instances of a silent cluster give way
     Failover,
+    /// Opening readiness gates, among --services times --pods gated pods
+    Gates,
+    /// Draining a cluster, and bringing a name back, over TLS
+    Drain,
 }
 
 #[derive(Args)]

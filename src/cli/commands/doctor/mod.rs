@@ -8,5 +8,6 @@ mod kubernetes;
 mod outcome;
 mod rights;
 mod run;
+mod traffic;
 
 pub use run::doctor;

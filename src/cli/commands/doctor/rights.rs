@@ -88,7 +88,7 @@ pub async fn other_datacenters(context: &Context) -> Finding {
     };
     let examine = async |site: &Site| {
         let (outcome, name, fix) = match site {
-            Site::Own => return None,
+            Site::Own | Site::Namespace(_) => return None,
             Site::Datacenter(name) => (
                 examine_datacenter(context, name).await,
                 name.to_string(),

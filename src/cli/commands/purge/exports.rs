@@ -103,7 +103,13 @@ impl Ownership<'_> {
             release(shard, &node, &tags).filter(|_| self.filter.is_none())
         });
         let removal = |instance: Arc<Instance>| {
-            let mut step = Step::remove(Registration { shard, instance: instance.clone(), check: None, silence: None });
+            let mut step = Step::remove(Registration {
+                shard,
+                instance: instance.clone(),
+                check: None,
+                silence: None,
+                drained: None,
+            });
             let change = Change { detail: instance.socket(), ..step.change(&context.catalog.nodes.store()) };
             step.ops.pop().map(|op| (op, change))
         };

@@ -1,10 +1,12 @@
 //! What is measured. The cluster is loaded once, and every turn leaves its exports as they were.
 
 mod churn;
+mod drain;
 mod drift;
 mod endpoints;
 mod failover;
 mod fleet;
+mod gates;
 mod imports;
 mod large_service;
 mod sources;
@@ -18,28 +20,25 @@ use lab::Kubernetes;
 use crate::options::{Options, Scenario};
 use crate::report::Report;
 
+type Run = fn(&Options, &mut Report);
+
+/// Each starts servers of its own.
+const SEPARATE: [(Scenario, Run); 5] = [
+    (Scenario::Endpoints, endpoints::run),
+    (Scenario::Sources, sources::run),
+    (Scenario::Failover, failover::run),
+    (Scenario::Gates, gates::run),
+    (Scenario::Drain, drain::run),
+];
+
 pub fn run(options: &Options, report: &mut Report) {
     for _ in 0..options.runs {
-        if options.wants(Scenario::Endpoints) {
-            endpoints::run(options, report);
-        }
-        if options.wants(Scenario::Sources) {
-            sources::run(options, report);
-        }
-        if options.wants(Scenario::Failover) {
-            failover::run(options, report);
-        }
+        SEPARATE.iter().filter(|(scenario, _)| options.wants(*scenario)).for_each(|(_, run)| run(options, report));
     }
     let cluster = &LazyCell::new(Kubernetes::start);
-    let stands_alone = |scenario| {
-        matches!(
-            scenario,
-            &Scenario::LargeService
-                | &Scenario::Imports
-                | &Scenario::Endpoints
-                | &Scenario::Sources
-                | &Scenario::Failover
-        )
+    let stands_alone = |scenario: &Scenario| {
+        matches!(scenario, Scenario::LargeService | Scenario::Imports)
+            || SEPARATE.iter().any(|(one, _)| one == scenario)
     };
     if !options.scenarios.iter().all(stands_alone) {
         fleet::run(options, cluster, report);
