@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::rbac::{READ_SERVICES, WRITE_SERVICES, restricted};
 use crate::scene::{Scene, assert_mentions};
 
-const CHECKS: [&str; 14] = [
+const CHECKS: [&str; 15] = [
     "discovery",
     "tcp",
     "tls",
