@@ -4,14 +4,19 @@ use std::{borrow::Cow, error::Error};
 
 use crate::input::trim;
 
+/// Besides control characters, those that break a line or turn the direction of what follows.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control characters, so that a name can't forge a log line or drive a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    if !text.contains(is_unprintable) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::new();
     for c in text.chars() {
-        if c.is_control() {
+        if is_unprintable(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);
@@ -40,13 +45,19 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "a, b and 3 more".
+pub fn some_of(all: &[impl ToString], most: usize) -> String {
+    let shown = all.iter().take(most).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if all.len() > most { format!("{shown} and {} more", all.len() - most) } else { shown }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn control_characters_are_escaped() {
-        assert_eq!(printable("a\n\x1b[31mé"), "a\\n\\u{1b}[31mé");
+        assert_eq!(printable("a\n\x1b[31mé\u{202e}"), "a\\n\\u{1b}[31mé\\u{202e}");
     }
 
     #[test]

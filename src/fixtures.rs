@@ -112,6 +112,14 @@ pub fn gated_pod(key: &str, app: &str, address: &str, are_containers_ready: bool
     })
 }
 
+/// The status and the reason of a Service's `catalog-sync/Ready`, and its message. Both are empty without one.
+pub fn ready_of(service: &Value) -> (String, String) {
+    let conditions = service["status"]["conditions"].as_array().into_iter().flatten();
+    let ours = conditions.into_iter().find(|one| one["type"] == "catalog-sync/Ready");
+    ours.map(|one| (format!("{} {}", text(&one["status"]), text(&one["reason"])), text(&one["message"]).into()))
+        .unwrap_or_default()
+}
+
 /// Our condition of a pod, or null.
 pub fn gate_of(pod: &Value) -> Value {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();

@@ -47,5 +47,9 @@ pub fn drained_check(instance: &Instance) -> Check {
 }
 
 pub fn is_drained_check(check: &Check) -> bool {
-    check.id.starts_with(DRAINED_PREFIX)
+    is_drained_check_id(&check.id)
+}
+
+pub fn is_drained_check_id(id: &str) -> bool {
+    id.starts_with(DRAINED_PREFIX)
 }

@@ -17,7 +17,7 @@ pub use config::Config;
 pub use exported::{Backing, NAMESPACE_META, POD_NAME_META, ROUTE_META, instance_id};
 pub use giving_way::{
     DRAIN_TYPE, DRAINING_META, DrainScope, GIVE_WAY_META, SILENCE_TYPE, drained_check, is_drained_check,
-    is_silence_check, silence_check,
+    is_drained_check_id, is_silence_check, silence_check,
 };
 pub use health::{
     Coverage, Health, HealthCache, HealthChange, HealthStore, Interest, Purpose, Reading, Resolution, follow_health,

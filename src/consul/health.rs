@@ -2,7 +2,7 @@
 
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     client::{Consul, segment},
@@ -61,12 +61,80 @@ struct DnsConfig {
     only_passing: bool,
 }
 
+/// A check that doesn't pass, for people to read.
+#[derive(Clone, Serialize)]
+pub struct FailingCheck {
+    pub id: String,
+    pub name: String,
+    pub status: String,
+    /// Or else its notes, where maintenance has its reason.
+    pub output: String,
+    pub on_node: bool,
+}
+
+/// By the node and the ID of the instance that they count for.
+pub type FailingChecks = AHashMap<(CompactString, CompactString), Vec<FailingCheck>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct CheckedInstance {
+    node: Named,
+    service: Named,
+    checks: Option<Vec<WholeCheck>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Named {
+    node: CompactString,
+    #[serde(rename = "ID")]
+    id: CompactString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct WholeCheck {
+    #[serde(rename = "CheckID")]
+    id: String,
+    name: String,
+    status: String,
+    output: String,
+    notes: String,
+    #[serde(rename = "ServiceID")]
+    service_id: String,
+}
+
+fn decode_failing(reply: &Reply) -> Result<FailingChecks, Error> {
+    let failing = |WholeCheck { id, name, status, output, notes, service_id }| {
+        let output = if output.is_empty() { notes } else { output };
+        (status != "passing").then_some(FailingCheck { id, name, status, output, on_node: service_id.is_empty() })
+    };
+    let entries = reply.json::<Option<Vec<CheckedInstance>>>()?.into_iter().flatten();
+    Ok(entries
+        .map(|one| ((one.node.node, one.service.id), one.checks.into_iter().flatten().filter_map(failing).collect()))
+        .collect())
+}
+
 impl Consul {
     pub async fn members(
         &self,
         service: &ServiceRef,
         blocking: Option<Blocking>,
     ) -> Result<Answer<Box<[ImportedInstance]>>, Error> {
+        let is_remote = service.site.datacenter().is_some();
+        self.read_service(service, blocking, move |reply| decode_members(reply, is_remote)).await
+    }
+
+    pub async fn failing_checks(&self, service: &ServiceRef) -> Result<FailingChecks, Error> {
+        Ok(self.read_service(service, None, decode_failing).await?.value)
+    }
+
+    async fn read_service<T: Send + 'static>(
+        &self,
+        service: &ServiceRef,
+        blocking: Option<Blocking>,
+        decode: impl FnOnce(&Reply) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Answer<T>, Error> {
         // Any `near` keeps a blocking query off the streaming backend, which ignores `consistent`, doesn't mark what
         // ACLs hide, and can answer with nothing after a change of policy.
         let parameters = [
@@ -75,8 +143,6 @@ impl Consul {
             ("peer", service.site.peer()),
             ("ns", self.namespace_at(&service.site)),
         ];
-        let is_remote = service.site.datacenter().is_some();
-        let decode = move |reply: &Reply| decode_members(reply, is_remote);
         self.read(&format!("/v1/health/service/{}", segment(&service.name)), &parameters, blocking, decode).await
     }
 

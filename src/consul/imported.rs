@@ -11,7 +11,10 @@ use super::{
     meta::Meta,
     model::{Index, NamedPort, Weights, null_as_default},
 };
-use crate::servers::{Error, Reply};
+use crate::{
+    display,
+    servers::{Error, Reply},
+};
 
 /// The name of the check that carries a pod's readiness, as consul-k8s has it.
 pub const READINESS_CHECK: &str = "Kubernetes Readiness Check";
@@ -46,6 +49,8 @@ pub struct ImportedInstance {
     pub tags: Arc<[CompactString]>,
     pub meta: Arc<Meta>,
     pub status: HealthStatus,
+    /// The name of the check that gives it that status, unless it passes. The output would change too often.
+    pub failing_check: Option<Arc<CompactString>>,
     /// Its weight in its present state is 0.
     pub is_weightless: bool,
     /// It has the `READINESS_CHECK`, or for a peer's instance, any.
@@ -224,6 +229,8 @@ pub(super) fn decode_members(reply: &Reply, is_remote: bool) -> Result<Box<[Impo
             port => port,
         };
         let status = checks.iter().map(CheckReply::status).max().unwrap_or_default();
+        let failing = checks.iter().filter(|check| status != HealthStatus::Passing && check.status() == status);
+        let failing_check = failing.map(|check| &check.name).min().map(|name| display::excerpt(name, 100).into());
         let Weights { passing, warning } = service.weights.unwrap_or_default();
         let weight = if status == HealthStatus::Warning { warning } else { passing };
         members.push(ImportedInstance {
@@ -236,6 +243,7 @@ pub(super) fn decode_members(reply: &Reply, is_remote: bool) -> Result<Box<[Impo
             tags,
             meta: metas[raw_meta].clone(),
             status,
+            failing_check: failing_check.map(Arc::new),
             index: service.modify_index,
             is_weightless: weight <= 0,
             has_readiness_check: checks.iter().any(|check| [READINESS_CHECK, MERGED_CHECK].contains(&&*check.name)),

@@ -10,13 +10,14 @@ use crate::{
     rights::in_write_namespace,
     status::{Condition, Diagnosis, Reason, Side, Status, Subject},
     to_k8s,
-    to_k8s::{Config, ImportInformer, Parts},
+    to_k8s::{Config, ImportInformer, Parts, ServedImports},
 };
 
 /// The parts of imports that outlast a term as the leader.
 pub struct Imports {
     pub config: Config,
     pub informer: ImportInformer,
+    pub served: ServedImports,
     preflight: Preflight,
     status: Status,
 }
@@ -26,14 +27,15 @@ impl Imports {
         Self {
             informer: ImportInformer::new(reflector.clone(), &config.rules),
             preflight: Preflight::new(Side::Kubernetes, guard, &reflector.status),
+            served: ServedImports::default(),
             status: reflector.status.clone(),
             config,
         }
     }
 
     fn parts<'a>(&'a self, catalog: &'a Catalog, exports: Option<&'a dyn ExportedNames>) -> Parts<'a> {
-        let Self { config, informer, preflight, status } = self;
-        Parts { config, informer, catalog, exports, preflight, status }
+        let Self { config, informer, served, preflight, status } = self;
+        Parts { config, informer, catalog, exports, preflight, served, status }
     }
 
     /// Imports until `stop`.

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use compact_str::CompactString;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
@@ -49,6 +50,7 @@ pub struct Replica {
     catalog: Catalog,
     reflector: Reflector,
     leadership: Leadership,
+    lease_namespace: Option<CompactString>,
     exports: Option<Exports>,
     imports: Option<Imports>,
     heartbeat: HeartbeatSetting,
@@ -67,6 +69,7 @@ impl Replica {
         status: &Status,
     ) -> (Arc<Self>, Option<Election>) {
         let Connected { client, authority } = kubernetes;
+        let lease_namespace = config.lease.as_ref().map(|lease| lease.key().namespace);
         let (election, leadership) = config.lease.map(|lease| Election::new(client.clone(), lease, status)).unzip();
         let election = election.map(|election| {
             election.with_handover(ReplicaFitness { consul: consul.clone(), readiness: status.readiness.clone() })
@@ -84,6 +87,7 @@ impl Replica {
             catalog,
             reflector,
             leadership,
+            lease_namespace,
             exports,
             imports,
             heartbeat,
@@ -133,6 +137,8 @@ impl Replica {
         };
         let replica = self.clone();
         let drain = move || DrainState::of(&replica.catalog.nodes.store(), &replica.exports.as_ref()?.config.rules);
+        let replica = self.clone();
+        let sources = move || replica.imports.as_ref().map(|on| on.served.list()).unwrap_or_default();
         let (status, servers) = (self.status.clone(), self.consul.servers.clone());
         let roster = self.heartbeat.limit().map(|_| self.roster.clone());
         Observed {
@@ -142,6 +148,8 @@ impl Replica {
             leadership: self.leadership.clone(),
             counts: Box::new(counts),
             drain: Box::new(drain),
+            sources: Box::new(sources),
+            namespace: self.lease_namespace.clone(),
         }
     }
 

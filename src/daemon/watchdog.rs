@@ -33,6 +33,8 @@ pub async fn watchdog(
         leadership: Leadership::sole(),
         roster: Some(roster.clone()),
         counts: Box::new(Counts::default),
+        sources: Box::new(Vec::new),
+        namespace: None,
         drain: Box::new(|| None),
     };
     let ports = admin::serve(admin, observed).await.map_err(Exit::Misconfigured)?;

@@ -63,7 +63,7 @@ async fn publish_notices(client: &Client, notices: &Notices) {
     loop {
         let Notice { kind, object, uid, message } = notices.next().await;
         let (severity, action) = match kind {
-            NoticeKind::ImportFailedOver => ("Warning", "Import"),
+            NoticeKind::ImportFailedOver | NoticeKind::ImportNotReady => ("Warning", "Import"),
             NoticeKind::ImportFailedBack => ("Normal", "Import"),
             NoticeKind::GateTimedOut => ("Warning", "Export"),
         };

@@ -16,7 +16,7 @@ mod tests;
 
 pub use client::{Connected, connect};
 pub use cluster::{Cluster, ClusterInformer, Dependency, NamespaceFilter, NodeLookup, Selection, View, parse_selector};
-pub use election::{Election, Fitness, Leadership, LeaseConfig, Liveness, OtherLeases, Role};
+pub use election::{Election, Fitness, Leadership, LeaseConfig, Liveness, OtherLeases, Role, host_of};
 pub use events::publish_events;
 pub use identity::{ClusterIdentity, Owner, OwnerSetting};
 pub use informer::{

@@ -21,6 +21,17 @@ pub struct Silent {
     pub tag: CompactString,
 }
 
+impl Silent {
+    pub fn is(&self, node: &str, tag: &str) -> bool {
+        self.node.0.eq_ignore_ascii_case(node) && self.tag == tag
+    }
+
+    /// Whether an instance on this node and with these tags is its own.
+    pub fn has(&self, node: &str, tags: &[CompactString]) -> bool {
+        self.node.shard_named(node).is_some() && tags.contains(&self.tag)
+    }
+}
+
 /// Any instance of the name, as far as the rule goes.
 pub struct Rival<'a> {
     node: &'a str,
@@ -58,8 +69,9 @@ pub struct Better<'a>(BTreeSet<&'a [CompactString]>);
 impl<'a> Better<'a> {
     pub fn among(rivals: impl IntoIterator<Item = impl Into<Rival<'a>>>, silent: &[Silent]) -> Self {
         let is_better = |rival: &Rival| {
-            let is_its = |one: &Silent| one.node.shard_named(rival.node).is_some() && rival.tags.contains(&one.tag);
-            rival.passes && DrainScope::of(rival.meta).is_none() && !silent.iter().any(is_its)
+            rival.passes
+                && DrainScope::of(rival.meta).is_none()
+                && !silent.iter().any(|one| one.has(rival.node, rival.tags))
         };
         Self(rivals.into_iter().map(Into::into).filter(is_better).map(|rival| rival.tags).collect())
     }

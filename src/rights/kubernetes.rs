@@ -64,6 +64,7 @@ fn import_needs(imports: &Importing) -> Vec<Need> {
         needs.extend([
             (Access::new(Access::READ, "services", scope), None),
             (Access::new(Access::WRITE, Access::SLICES, scope), None),
+            (Access::new(&["patch"], "services/status", scope), Some("the condition catalog-sync/Ready")),
             events(scope),
         ]);
     }

@@ -19,8 +19,7 @@ pub enum Error {
     RateLimited,
     NoLeader,
     UnknownToken,
-    /// The auth method is missing, or none of its rules matches.
-    LoginDenied(Diagnosis, Option<Box<ServiceAccount>>),
+    LoginDenied(Diagnosis, LoginLacks, Option<Box<ServiceAccount>>),
     /// The bearer token was not accepted, which Consul also says when it can't reach Kubernetes.
     LoginFailed(Diagnosis),
     Redirected,
@@ -30,11 +29,18 @@ pub enum Error {
     TooLarge,
 }
 
+/// Why a login is denied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoginLacks {
+    AuthMethod,
+    BindingRule,
+}
+
 impl Error {
     pub fn diagnosis(&self) -> Diagnosis {
         let fixable = |cause: &str, fix: &str| Diagnosis::new(cause).with_fix(fix);
         match self {
-            Self::NoServer(why) | Self::LoginDenied(why, _) | Self::LoginFailed(why) => why.clone(),
+            Self::NoServer(why) | Self::LoginDenied(why, ..) | Self::LoginFailed(why) => why.clone(),
             Self::Connect(why) => Diagnosis::new(format!("no connection: {why}")),
             Self::Tls(why) => why.clone().about("TLS failed"),
             Self::Lost(why) => Diagnosis::new(format!("no answer: {why}")),

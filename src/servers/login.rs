@@ -16,7 +16,7 @@ use tracing::{debug, info};
 
 use super::{
     config::LoginConfig,
-    error::Error,
+    error::{Error, LoginLacks},
     grpc::Grpc,
     message::{Kind, Request, with_query},
     service_account::ServiceAccount,
@@ -185,8 +185,9 @@ impl Login {
         let (secret, route) = match self.grpc.login(&self.config, datacenter.as_deref(), &bearer).await {
             Ok(secret) => (secret, "gRPC"),
             Err(status) => match status.code() {
-                Code::InvalidArgument | Code::PermissionDenied | Code::FailedPrecondition => {
-                    return Err(self.denial(&bearer, status.message()));
+                Code::InvalidArgument => return Err(self.denial(&bearer, LoginLacks::AuthMethod, status.message())),
+                Code::PermissionDenied | Code::FailedPrecondition => {
+                    return Err(self.denial(&bearer, LoginLacks::BindingRule, status.message()));
                 }
                 Code::Unauthenticated => return Err(self.failure(&bearer, status.message())),
                 _ => (self.log_in_over_http(datacenter.as_deref(), &bearer).await?, "HTTP"),
@@ -207,7 +208,9 @@ impl Login {
         if reply.status != StatusCode::OK {
             let why = String::from_utf8_lossy(&reply.body);
             return Err(match Retry::after(reply.status) {
-                Retry::Useless => self.denial(bearer, &why),
+                // Consul answers for a missing method as it does for a missing token.
+                Retry::Useless if reply.token_is_unknown() => self.denial(bearer, LoginLacks::AuthMethod, &why),
+                Retry::Useless => self.denial(bearer, LoginLacks::BindingRule, &why),
                 Retry::MayHelp => self.failure(bearer, &why),
             });
         }
@@ -220,14 +223,18 @@ impl Login {
         Diagnosis::new(format!("login with auth method {method} failed{who} ({why})"))
     }
 
-    fn denial(&self, bearer: &Token, why: &str) -> Error {
+    fn denial(&self, bearer: &Token, lacks: LoginLacks, why: &str) -> Error {
         let account = ServiceAccount::of(bearer);
-        let rule = match account {
-            Some(_) => "it has a binding rule for this ServiceAccount; doctor prints the commands that make one",
-            None => "one of its binding rules matches the bearer token",
+        let rule = match (lacks, &account) {
+            (LoginLacks::AuthMethod, Some(_)) => "that method exists; doctor prints the commands that make it",
+            (LoginLacks::AuthMethod, None) => "that method exists",
+            (LoginLacks::BindingRule, Some(_)) => {
+                "it has a binding rule for this ServiceAccount; doctor prints the commands that make one"
+            }
+            (LoginLacks::BindingRule, None) => "one of its binding rules matches the bearer token",
         };
         let fix = format!("check -auth-method-name, and that {rule}");
-        Error::LoginDenied(self.refusal(bearer, why).with_fix(fix), account.map(Box::new))
+        Error::LoginDenied(self.refusal(bearer, why).with_fix(fix), lacks, account.map(Box::new))
     }
 
     fn failure(&self, bearer: &Token, why: &str) -> Error {

@@ -27,7 +27,7 @@ mod transport;
 
 pub use client::{ServerSource, ServerState, ServerStatus, Servers};
 pub use config::{Config, CredentialsConfig, LoginConfig};
-pub use error::Error;
+pub use error::{Error, LoginLacks};
 pub use message::{BodyReader, Kind, Reply, Request, with_query};
 pub use pinned::Pinned;
 pub use server_watch::GrpcState;

@@ -15,7 +15,11 @@ use super::{
     sources,
     world::{TAKEN_NAME, World},
 };
-use crate::{fakes::Harness, fixtures::text, status::Reason};
+use crate::{
+    fakes::Harness,
+    fixtures::{ready_of, text},
+    status::Reason,
+};
 
 const HELD_EXPORTS: &str = "exported names";
 const HELD_IMPORTS: &str = "imports (";
@@ -27,9 +31,11 @@ pub async fn expect_quiet(world: &mut World) -> Verdict {
             world.wait(time).await?;
         }
     }
-    let before = world.writes();
+    // A gate that a lasting fault keeps shut times out whenever its time is up.
+    let writes = |world: &World| world.writes() - world.clusters.iter().map(gates::timed_out).sum::<usize>();
+    let before = writes(world);
     world.wait(QUIET).await?;
-    ensure!(world.writes() == before, "something is still written after the calm");
+    ensure!(writes(world) == before, "something is still written after the calm");
     Ok(())
 }
 
@@ -68,6 +74,7 @@ impl Side<'_> {
         self.check_exports()?;
         self.check_imports()?;
         self.check_declared()?;
+        self.check_ready_conditions()?;
         sources::check(self.place, self.world)?;
         drains::check(self.place, self.world)?;
         gates::check(self.place, self.world)?;
@@ -303,6 +310,27 @@ impl Side<'_> {
                 ensure!(cluster.flags.endpoints || is_holding || instances.is_empty(), "{name} is no ExternalName");
                 self.check_endpoints("default", name, name)?;
             }
+        }
+        Ok(())
+    }
+
+    /// A condition that isn't unknown says what the slices hold.
+    fn check_ready_conditions(&self) -> Verdict {
+        let cluster = self.cluster;
+        if !cluster.flags.declarations || self.has(&Fault::WritesFail(self.place, "team", 500)) {
+            return Ok(());
+        }
+        for service in cluster.kubernetes.list("services").iter().filter(|one| one["metadata"]["namespace"] == "team") {
+            let (name, (state, message)) = (text(&service["metadata"]["name"]), ready_of(service));
+            let has_ready = self.endpoints_of("team", name).iter().any(|(.., is_ready)| *is_ready);
+            let is_right = match state.split(' ').next() {
+                _ if service["metadata"]["annotations"]["catalog-sync/import"].is_null() => state.is_empty(),
+                Some("True") => has_ready,
+                Some("False") => !has_ready,
+                Some("Unknown") => !self.world.faults.is_empty() || cluster.reports(Reason::Unknown, name),
+                _ => cluster.reports(Reason::Held, HELD_IMPORTS),
+            };
+            ensure!(is_right, "the condition of {name} is `{state}` ({message})");
         }
         Ok(())
     }

@@ -48,6 +48,10 @@ pub fn check_write(Written { before, after, .. }: &Written, cluster: &Cluster, w
     Ok(())
 }
 
+pub fn timed_out(cluster: &Cluster) -> usize {
+    cluster.kubernetes.list("pods").iter().filter(|pod| gate_of(pod)["reason"] == "TimedOut").count()
+}
+
 /// Once things are calm, a gate is open, or both it and a problem say why not.
 pub fn check(place: usize, world: &World) -> Verdict {
     let cluster = &world.clusters[place];

@@ -123,6 +123,7 @@ impl Metrics {
         match notice {
             NoticeKind::ImportFailedOver => self.switches.with_label_values(&["failover"]).inc(),
             NoticeKind::ImportFailedBack => self.switches.with_label_values(&["failback"]).inc(),
+            NoticeKind::ImportNotReady => {}
             NoticeKind::GateTimedOut => self.gate_timeouts.inc(),
         }
     }

@@ -18,6 +18,8 @@ pub enum NoticeKind {
     /// An import's calls go to a source that is less preferred.
     ImportFailedOver,
     ImportFailedBack,
+    /// A declared import has no ready endpoint any more.
+    ImportNotReady,
     /// A pod's gate has opened without Consul.
     GateTimedOut,
 }

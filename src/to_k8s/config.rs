@@ -77,6 +77,11 @@ impl Rules {
         !self.into_namespaces.allow.is_empty()
     }
 
+    /// Also where they were allowed until lately.
+    pub fn may_have_declarations_in(&self, namespace: &str) -> bool {
+        self.into_namespaces.admits(namespace) || self.former_namespaces.iter().any(|former| former == namespace)
+    }
+
     /// In either form.
     pub fn imports_endpoints(&self) -> bool {
         self.endpoints || self.allows_declarations()

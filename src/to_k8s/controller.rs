@@ -19,9 +19,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     config::Config,
     deletion::{DeletionAnswer, DeletionCheck, answer},
-    plan::{Dependency, Plan, Planner, Refusals, RefusedAddresses, Step, Verdict},
+    plan::{Dependency, Plan, Planner, Refusals, RefusedAddresses, SourceState, Step, Verdict, WantedReady},
     resources::{ImportInformer, Kind, ServiceOwner, Stores},
-    write::{Expectations, Outcomes, Throttle, Writer, refuses_leading_digit},
+    serving::ServedImports,
+    write::{Expectations, Outcomes, ReadyWriter, Throttle, Writer, refuses_leading_digit},
 };
 use crate::{
     backoff::Retry,
@@ -49,7 +50,16 @@ pub struct Parts<'a> {
     /// `None` with `-to-consul=false`.
     pub exports: Option<&'a dyn ExportedNames>,
     pub preflight: &'a Preflight,
+    pub served: &'a ServedImports,
     pub status: &'a Status,
+}
+
+/// What a plan has to say once its steps are written.
+struct Conclusion {
+    conditions: Vec<Condition>,
+    switch: Option<Notice>,
+    sources: Vec<SourceState>,
+    ready: WantedReady,
 }
 
 /// One Service's steps, after they were tried.
@@ -58,9 +68,7 @@ struct Attempt {
     trigger: Trigger,
     outcomes: Outcomes,
     refused: Option<RefusedAddresses>,
-    /// Those of its plan.
-    conditions: Vec<Condition>,
-    switch: Option<Notice>,
+    conclusion: Conclusion,
 }
 
 enum Finished {
@@ -75,6 +83,8 @@ struct Controller<'a> {
     catalog: &'a Catalog,
     health: Arc<HealthCache>,
     writer: &'a Writer,
+    ready: &'a ReadyWriter<'a>,
+    served: &'a ServedImports,
     queue: WorkQueue<ObjectKey, ()>,
     dependents: Dependents<Dependency, ObjectKey>,
     /// What each Service has asked `health` to follow.
@@ -95,7 +105,16 @@ struct Controller<'a> {
 
 /// Imports until `stop`, which lets the writes in flight finish.
 pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
-    let Parts { config, informer, catalog, exports, preflight, status } = parts;
+    let ready = ReadyWriter::new(parts.informer, parts.status, parts.config.interval);
+    tokio::select! {
+        biased;
+        () = control(parts, &ready, stop) => {}
+        () = ready.run() => {}
+    }
+}
+
+async fn control(parts: Parts<'_>, ready: &ReadyWriter<'_>, stop: &CancellationToken) {
+    let Parts { config, informer, catalog, exports, preflight, served, status } = parts;
     let writer = Writer(informer.stores.reflector.client.clone());
     let mut controller = Controller {
         planner: Planner::new(&config.rules, informer, exports, &catalog.nodes).with_timers(),
@@ -103,6 +122,8 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         catalog,
         health: catalog.new_health_cache(Purpose::Imports, config.interval),
         writer: &writer,
+        ready,
+        served,
         queue: WorkQueue::new(config.interval),
         dependents: Dependents::new(),
         sources: HashMap::new(),
@@ -168,6 +189,12 @@ pub async fn run(parts: Parts<'_>, stop: &CancellationToken) {
         && let Some(finished) = controller.in_flight.next().await
     {
         controller.finish(finished);
+    }
+}
+
+impl Drop for Controller<'_> {
+    fn drop(&mut self) {
+        self.served.clear();
     }
 }
 
@@ -347,12 +374,13 @@ impl<'a> Controller<'a> {
             return;
         }
         self.follow(&service, &plan);
-        let Plan { steps, verdict, conditions, dependencies, switch, .. } = plan;
+        let Plan { steps, verdict, conditions, dependencies, switch, sources, ready, .. } = plan;
+        let conclusion = Conclusion { conditions, switch, sources, ready };
         self.dependents.set(&service, &dependencies);
         match verdict {
             _ if (!steps.is_empty() || matches!(verdict, Verdict::Ask(_)))
                 && self.queue.must_wait(&service, trigger) => {}
-            _ if !steps.is_empty() => self.start_write(service, trigger, steps, conditions, switch),
+            _ if !steps.is_empty() => self.start_write(service, trigger, steps, conclusion),
             Verdict::Ask(question) => {
                 self.queue.start(&service);
                 self.questions.push((*question, trigger));
@@ -363,7 +391,7 @@ impl<'a> Controller<'a> {
                 self.queue.retry_later(&service);
             }
             Verdict::Unsynced => {}
-            Verdict::Done => self.conclude(&service, conditions),
+            Verdict::Done => self.conclude(&service, conclusion),
         }
     }
 
@@ -390,7 +418,7 @@ impl<'a> Controller<'a> {
     }
 
     /// Nothing more is to be written for the Service.
-    fn conclude(&mut self, service: &ObjectKey, conditions: Vec<Condition>) {
+    fn conclude(&mut self, service: &ObjectKey, Conclusion { conditions, sources, ready, .. }: Conclusion) {
         let conflict = self.queue.is_contested(service).then(|| {
             let cause = Diagnosis::new("another writer keeps changing it, so repairs are slowed down");
             Condition::new(
@@ -401,16 +429,11 @@ impl<'a> Controller<'a> {
         });
         self.queue.succeeded(service);
         self.conditions.set(service, conditions.into_iter().chain(conflict));
+        self.served.set(service, &sources);
+        self.ready.set(service, ready);
     }
 
-    fn start_write(
-        &mut self,
-        service: ObjectKey,
-        trigger: Trigger,
-        steps: Vec<Step>,
-        conditions: Vec<Condition>,
-        switch: Option<Notice>,
-    ) {
+    fn start_write(&mut self, service: ObjectKey, trigger: Trigger, steps: Vec<Step>, conclusion: Conclusion) {
         self.queue.start(&service);
         self.throttle.start(&service.namespace);
         let writer = self.writer;
@@ -419,7 +442,7 @@ impl<'a> Controller<'a> {
             // A retry follows a refusal that no address was found to be behind.
             let refused =
                 if trigger == Trigger::Retry { None } else { writer.refused_addresses(&service, &outcomes).await };
-            Finished::Write(Attempt { service, trigger, outcomes, refused, conditions, switch })
+            Finished::Write(Attempt { service, trigger, outcomes, refused, conclusion })
         };
         self.in_flight.push(write.boxed());
     }
@@ -447,8 +470,8 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn on_written(&mut self, Attempt { service, trigger, outcomes, refused, mut conditions, switch }: Attempt) {
-        let (service, planned) = (&service, conditions.len());
+    fn on_written(&mut self, Attempt { service, trigger, outcomes, refused, mut conclusion }: Attempt) {
+        let (service, mut refusal) = (&service, None);
         let written = || outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
         self.throttle.finish(&service.namespace, outcomes.last().map(|(_, outcome)| outcome));
         let can_do_without = refused.is_some_and(|refused| self.planner.refusals.add_addresses(service, refused));
@@ -459,10 +482,10 @@ impl<'a> Controller<'a> {
                     self.recorder.failed(step.action());
                     self.add_event(service.clone(), Instant::now());
                 }
-                Err(error) => conditions.extend(self.on_write_error(service, step, trigger, error)),
+                Err(error) => refusal = refusal.or(self.on_write_error(service, step, trigger, error)),
             }
         }
-        if let (Some(switch), Some((_, Ok(())))) = (switch, outcomes.first()) {
+        if let (Some(switch), Some((_, Ok(())))) = (conclusion.switch.take(), outcomes.first()) {
             self.recorder.announce(switch);
         }
         self.expectations.add(service, written().map(|(step, _)| step));
@@ -472,10 +495,11 @@ impl<'a> Controller<'a> {
                 self.recorder.observe_lag(seen);
             }
             self.queue.wrote(service, (), trigger);
-            self.conclude(service, conditions);
-        } else if conditions.len() > planned {
-            conditions.truncate(planned + 1);
-            self.conditions.set(service, conditions);
+            self.conclude(service, conclusion);
+        } else if let Some(refusal) = refusal {
+            let ready = conclusion.ready.despite(&refusal.diagnosis, service, &self.stores());
+            self.ready.set(service, ready);
+            self.conditions.set(service, conclusion.conditions.into_iter().chain([refusal]));
         }
     }
 

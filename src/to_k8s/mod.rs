@@ -9,6 +9,7 @@ mod deletion;
 mod lint;
 mod plan;
 mod resources;
+mod serving;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -21,11 +22,12 @@ pub use lint::{lint, shadowing_import};
 pub use plan::{Plan, Planner, SourceState, Step, purge};
 #[cfg(any(test, fuzzing))]
 pub use resources::Declaration;
-pub use resources::{EndpointState, ImportInformer, ServiceOwner};
+pub use resources::{EndpointState, Filter, ImportInformer, ServiceOwner};
+pub use serving::{Served, ServedImports};
 pub use survey::{DryRun, survey};
 #[cfg(any(test, fuzzing))]
 pub use translate::Address;
 #[cfg(any(test, fuzzing))]
 pub use translate::classify;
 pub use translate::{Eligibility, NotNew, Ranges, name_of, starts_with_digit, translate};
-pub use write::Writer;
+pub use write::{Writer, remove_ready};

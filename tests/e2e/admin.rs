@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use lab::manifest::Manifest;
+use lab::manifest::{self, Manifest};
 use lab::{Daemon, consistently, eventually, eventually_eq, items, text};
 use serde_json::json;
 
@@ -98,6 +98,26 @@ fn the_status_page_escapes_what_users_wrote_and_loads_nothing_else() {
     for forbidden in ["<b>imported", "<i>exported", "<script", "src=", "stylesheet"] {
         assert!(!page.body.contains(forbidden), "{forbidden} in:\n{}", page.body);
     }
+}
+
+#[test]
+fn the_leaders_page_shows_which_source_serves_and_a_standbys_leads_there() {
+    let scene = Scene::new();
+    scene.consul.register_at("vm-1", "db", "198.18.1.1", 5432, &[]);
+    let far = manifest::declared_import(&scene.namespace, "far", "db");
+    scene.kubernetes.create(&far.annotate("catalog-sync/import-datacenter", "eu9, dc1"));
+    let product = scene.product().flags(&["-leader-elect", &format!("-import-into-namespace={}", scene.namespace)]);
+    let leader = product.clone().env("HOSTNAME", "sync-0").start_ready();
+    let standby = product.start_ready();
+    let page =
+        |daemon: &Daemon| daemon.admin.with_header("Accept", "text/html").send("GET", "/status", None).unwrap().body;
+
+    let served = json!([{"service": format!("{}/far", scene.namespace), "serving": ["dc1"], "preferred": false}]);
+    eventually_eq("the sources", || leader.status()["sources"].clone(), served);
+    assert_mentions(&page(&leader), &["Failover.", "<td>dc1</td>"]);
+    let command = format!("kubectl -n {} port-forward pod/sync-0 ", scene.namespace);
+    assert_mentions(&page(&standby), &["stands by, and sync-0_", &command]);
+    assert!(!page(&leader).contains("port-forward"));
 }
 
 #[test]

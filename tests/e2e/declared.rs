@@ -1,8 +1,8 @@
 //! Imports that a team declares in its own namespace.
 
 use lab::manifest::{self, Manifest};
-use lab::{ConsulOptions, ConsulTls, Rule, eventually, eventually_eq, text};
-use serde_json::json;
+use lab::{ConsulOptions, ConsulTls, Launch, Rule, eventually, eventually_eq, program, text};
+use serde_json::{Value, json};
 
 use crate::endpoints::{BOTH, importer, with_db};
 use crate::scene::{Scene, assert_mentions, new_namespace};
@@ -47,6 +47,43 @@ fn a_role_in_the_teams_namespace_is_enough_for_the_daemon_and_every_command() {
 }
 
 #[test]
+fn kubectl_waits_for_the_condition_which_goes_with_the_annotation_and_with_a_purge() {
+    let scene = Scene::new();
+    let (kubernetes, team) = (scene.kubernetes, &scene.namespace);
+    let product = scene.product().flags(&["-to-consul=false", &format!("-import-into-namespace={team}")]);
+    let mut daemon = product.start_ready();
+    let wait = |name: &str, state: &str| {
+        let kubectl = Launch::new(program("kubectl")).args(["--kubeconfig", &kubernetes.kubeconfig(), "-n", team]);
+        kubectl
+            .args(["wait", &format!("service/{name}"), &format!("--for=condition=catalog-sync/Ready{state}")])
+            .run()
+            .success();
+    };
+    let conditions = |name| scene.get("Service", name).unwrap()["status"]["conditions"].clone();
+    for name in ["writer", "reader"] {
+        kubernetes.create(&manifest::declared_import(team, name, "db"));
+    }
+    wait("writer", "=false");
+    scene.consul.register_at("vm-1", "db", "198.18.1.1", 5432, &[]);
+    wait("writer", "");
+    assert_eq!(scene.endpoints("writer"), ["198.18.1.1:5432"]);
+
+    scene.consul.set_health("vm-1", "vm-1", "critical");
+    wait("writer", "=false");
+    assert_mentions(text(&conditions("writer")[0]["message"]), &["the check `lab` is critical"]);
+    let is_told = |event: &Value| event["reason"] == "ImportNotReady" && event.to_string().contains("`lab`");
+    eventually("there is an Event", || kubernetes.list("Event", team).iter().any(is_told));
+    daemon.wait_for_log("now unready: 198.18.1.1:5432");
+
+    scene.patch("Service", "writer", &json!({"metadata": {"annotations": {"catalog-sync/import": null}}}));
+    eventually("it has gone", || conditions("writer").is_null());
+    daemon.stop();
+    assert!(conditions("reader").is_array());
+    product.run(&["purge", "-yes"]).success();
+    assert!(conditions("reader").is_null());
+}
+
+#[test]
 fn every_type_that_has_endpoints_gets_them_and_none_is_exported() {
     let scene = with_db(Scene::new());
     let specs = [
@@ -60,6 +97,7 @@ fn every_type_that_has_endpoints_gets_them_and_none_is_exported() {
     for (name, spec) in &specs {
         scene.kubernetes.create(&manifest::declared_import(&scene.namespace, name, "db").spec(spec));
         scene.expect_endpoints(name, &BOTH);
+        eventually("it has its condition", || scene.get("Service", name).unwrap()["status"]["conditions"].is_array());
     }
     scene.assert_slices_stay(|| ());
     assert_eq!(scene.exports(), [""; 0]);

@@ -1,5 +1,7 @@
 //! The `doctor` command.
 
+use std::net::TcpListener;
+
 use lab::stand_in::FaultyProxy;
 use lab::{
     Authority, Consul, ConsulOptions, ConsulTls, CoreDns, Product, SYNC_POLICY, eventually_eq, free_port, items,
@@ -64,6 +66,18 @@ fn a_sound_installation_passes_every_check() {
     let plain = product.run(&["doctor"]).success().stdout;
     assert_mentions(&plain, &CHECKS);
     assert!(!plain.contains('\x1b'), "colour without a terminal");
+}
+
+#[test]
+fn where_one_usual_port_is_closed_the_other_is_tried() {
+    let scene = Scene::new();
+    let host = format!("127.{}.{}.9", 128 + std::process::id() % 127, free_port() % 256);
+    for (closed, open) in [(8500, 8501), (8501, 8500)] {
+        let product = scene.product().addresses(&host).through(closed);
+        assert_diagnosis(&product, "tcp", &[&format!("port {open} doesn't answer either")]);
+        let _listener = TcpListener::bind((host.as_str(), open)).unwrap();
+        assert_diagnosis(&product, "tcp", &[&format!("port {open} answers"), &format!("-http-port={open}")]);
+    }
 }
 
 #[test]

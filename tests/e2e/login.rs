@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use lab::stand_in::{Fault, FaultyProxy};
-use lab::{Consul, ConsulOptions, ConsulTls, Folder, Product, SYNC_POLICY, eventually, free_port, loopback};
+use lab::{Consul, ConsulOptions, ConsulTls, Folder, Product, SYNC_POLICY, eventually, free_port, loopback, program};
 use serde_json::json;
 
 use crate::scene::Scene;
@@ -99,6 +99,28 @@ fn an_unknown_auth_method_is_named() {
     daemon.wait_for_log("auth-method-name");
     assert!(daemon.is_running());
     assert!(!daemon.is_ready());
+}
+
+#[test]
+fn doctors_commands_make_an_auth_method_that_is_missing() {
+    for scene in [with_grpc(ConsulTls::On), Scene::with_acl()] {
+        let (folder, kubernetes) = (Folder::new("login"), scene.kubernetes);
+        let _tokens = kubernetes.start_controllers(&["serviceaccount-token"]);
+        let bearer = folder.write("sync", kubernetes.create_account(&scene.namespace, "sync"));
+        let product = scene.product().flag("-auth-method-name=east").env("CONSUL_LOGIN_BEARER_TOKEN_FILE", bearer);
+        let mut daemon = product.start();
+        daemon.wait_for_problem("unavailable", "that method exists");
+
+        let printed = product.run(&["doctor"]).stdout;
+        let kubectl = format!(
+            "kubectl() {{ '{}' --kubeconfig '{}' \"$@\"; }}",
+            program("kubectl").display(),
+            kubernetes.kubeconfig()
+        );
+        scene.consul.run_script(&(kubectl + &printed[printed.find("\nkubectl apply").expect("the commands")..]));
+        daemon.wait_ready();
+        product.run(&["doctor"]).success();
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod drain;
 mod endpoint_faults;
 mod endpoints;
 mod enterprise;
+mod explain;
 mod exports;
 mod failover;
 mod gates;

@@ -94,6 +94,8 @@ impl Kubernetes {
         Launch::new(program("kube-controller-manager"))
             .arg(format!("--kubeconfig={}", self.kubeconfig()))
             .arg(format!("--controllers={}", controllers.join(",")))
+            .arg(format!("--service-account-private-key-file={}", self.folder.file("accounts.key")))
+            .arg(format!("--root-ca-file={}", self.authority.file()))
             .args(["--leader-elect=false", "--bind-address=127.0.0.1", "--secure-port=0"])
             .spawn()
     }

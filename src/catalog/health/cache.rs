@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -334,6 +335,16 @@ impl HealthCache {
         let has_changed = set(&mut self.store().outages, site, why);
         if has_changed {
             self.announce(HealthChange::Loaded, |other| other == site);
+        }
+    }
+
+    pub(super) fn set_no_server(&self, why: Option<Diagnosis>) {
+        let has_changed = {
+            let known = &mut self.store().no_server;
+            mem::replace(known, why) != *known
+        };
+        if has_changed {
+            self.announce(HealthChange::Loaded, |_| true);
         }
     }
 

@@ -2,12 +2,17 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
 use futures::FutureExt;
-use tokio::{sync::watch, task::JoinSet, time::sleep};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tracing::info;
 
 use super::{
@@ -31,6 +36,8 @@ const WATCHES_PER_CONNECTION: usize = 100;
 /// That takes half of the 200 connections that Consul allows one client.
 const MOST_WATCHES: usize = 10_000;
 const WATCH_AGAIN_AFTER: Duration = Duration::from_mins(10);
+/// To be without a server for less is routine.
+const LONGEST_ELECTION: Duration = Duration::from_secs(15);
 const POLLING_COSTS: &str =
     "health still crosses within a second, but at 1,000 services any other change takes up to 30 s";
 
@@ -48,7 +55,7 @@ async fn follow_services(cache: &Arc<HealthCache>) {
     drop(first);
     let (mut reporter, mut has_told) = (cache.status.conditions.reporter(), false);
     loop {
-        let pinned = Outage::new(&cache.consul, &cache.status).retry(|| cache.consul.servers.pin()).await;
+        let pinned = next_server(cache).await;
         if !pinned.is_http2 && !std::mem::replace(&mut has_told, true) {
             info!(
                 "without TLS and HTTP/2, Consul allows too few connections to watch each of the {}, so they \
@@ -62,6 +69,18 @@ async fn follow_services(cache: &Arc<HealthCache>) {
         }
         cache.outdate();
     }
+}
+
+async fn next_server(cache: &HealthCache) -> Pinned {
+    let outage = Outage::new(&cache.consul, &cache.status);
+    let mut pinned = pin!(outage.retry(|| cache.consul.servers.pin()));
+    if let Ok(pinned) = timeout(LONGEST_ELECTION, &mut pinned).await {
+        return pinned;
+    }
+    cache.set_no_server(Some(Diagnosis::new("no Consul server is usable")));
+    let pinned = pinned.await;
+    cache.set_no_server(None);
+    pinned
 }
 
 /// Watches where that works, and polls where it doesn't.

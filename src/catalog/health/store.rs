@@ -58,6 +58,8 @@ pub struct HealthStore {
     pub(super) outages: HashMap<Site, Diagnosis>,
     pub(super) failed_probes: HashMap<Site, Diagnosis>,
     pub(super) peerings: HashMap<Site, Peering>,
+    /// Why there has been no server for a while. Unlike an outage of one site, that switches no traffic.
+    pub no_server: Option<Diagnosis>,
     /// The ranked services that have not been read since our server was lost.
     pub(super) outdated: HashSet<ServiceRef>,
 }

@@ -49,7 +49,7 @@ async fn make_report(context: &Context, subject: Option<&str>) -> Result<Report,
     progress("Comparing");
     let drain = exports.as_ref().and_then(ExportPreview::drain);
     if let Some(subject) = subject {
-        return Ok(Report { drain, ..explain(subject, exports.as_ref(), imports.as_ref()).await? });
+        return Ok(Report { drain, ..explain(subject, context, exports.as_ref(), imports.as_ref()).await? });
     }
     let mut report = Report { drain, problems: context.status.conditions.list(), ..Report::default() };
     report.problems.retain(|problem| problem.subject != Subject::ConsulGrpc);

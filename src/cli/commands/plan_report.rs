@@ -6,6 +6,7 @@ use compact_str::CompactString;
 use serde::Serialize;
 
 use super::{
+    explain::Lookup,
     terminal,
     terminal::{GREEN, RED, YELLOW, paint},
 };
@@ -65,10 +66,11 @@ pub struct ShownSource {
 }
 
 impl ShownSource {
-    fn new(service: &ObjectKey, SourceState { site, healthy, total, is_readable, part }: SourceState) -> Self {
+    fn new(service: &ObjectKey, state: SourceState) -> Self {
+        let (source, SourceState { site, healthy, total, is_readable, part }) = (state.entry(), state);
         Self {
             service: service.to_string(),
-            source: site.as_ref().map_or("pods".into(), |site| site.entry().unwrap_or("local".into())),
+            source,
             state: part.into(),
             readable: is_readable,
             healthy,
@@ -90,12 +92,17 @@ impl ShownSource {
 
 #[derive(Default, Serialize)]
 pub struct Explanation {
+    pub verdict: String,
     pub subject: String,
     /// Whether a sync puts anything on the other side.
     pub synced: bool,
     #[serde(rename = "explanation")]
     pub sentences: Vec<String>,
+    /// As a sync would leave them.
     pub instances: Vec<Shown>,
+    pub lookups: Vec<Lookup>,
+    /// For a name that nothing has.
+    pub nearest: Vec<String>,
     /// The problems that are among the sentences.
     #[serde(skip)]
     pub told: Vec<Condition>,
@@ -147,18 +154,24 @@ impl Report {
 }
 
 impl Explanation {
-    /// Ends with an empty line.
+    /// The verdict is the first, and an empty one the last.
     pub fn lines(&self) -> Vec<String> {
-        let verdict = if self.synced { paint("synced", GREEN) } else { paint("not synced", YELLOW) };
-        let mut lines = vec![format!("{} is {verdict}.", printable(&self.subject))];
+        let colour = match self.lookups.first() {
+            Some(first) if first.answering() > 0 && first.answering() == first.instances.len() => GREEN,
+            Some(first) if first.answering() > 0 || first.unknown.is_some() => YELLOW,
+            _ => RED,
+        };
+        let synced = if self.synced { "synced" } else { "not synced" };
+        let mut lines = vec![paint(&format!("{}.", printable(&self.verdict)), colour)];
+        lines.extend(self.lookups.first().into_iter().flat_map(Lookup::lines));
+        lines.extend([String::new(), format!("{} is {synced}.", printable(&self.subject))]);
         lines.extend(self.sentences.iter().map(|sentence| printable(sentence).into_owned()));
-        for Shown { id, socket, health, .. } in &self.instances {
-            let colour = match health.as_str() {
-                "critical" => RED,
-                "waiting" | "drained" => YELLOW,
-                _ => GREEN,
-            };
-            lines.push(format!("  {}  {:21}  {}", printable(id), printable(socket), paint(health, colour)));
+        if !self.nearest.is_empty() {
+            lines.push(format!("The nearest names are: {}.", printable(&self.nearest.join(", "))));
+        }
+        for lookup in self.lookups.iter().skip(1) {
+            lines.extend([String::new(), format!("{}.", printable(&lookup.verdict()))]);
+            lines.extend(lookup.lines());
         }
         lines.push(String::new());
         lines

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{
     cli::config::Output,
-    display::printable,
+    display::{is_unprintable, printable},
     status::{Action, Change, Condition, Side},
 };
 
@@ -32,11 +32,25 @@ pub fn progress(what: &str) {
     }
 }
 
+/// JSON need not escape all that a terminal acts on.
+fn pretty(json: &impl Serialize) -> String {
+    let text = serde_json::to_string_pretty(json).unwrap_or_default();
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c != '\n' && is_unprintable(c) {
+            escaped.extend([format!("\\u{:04x}", u32::from(c))]);
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
 /// A closed pipe, as with `| head`, is no failure.
 pub fn print(output: Output, json: &impl Serialize, lines: impl FnOnce() -> Vec<String>) {
     progress("");
     match output {
-        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(json).unwrap_or_default()).ok(),
+        Output::Json => writeln!(io::stdout(), "{}", pretty(json)).ok(),
         Output::Text => writeln!(anstream::stdout(), "{}", lines().join("\n")).ok(),
     };
 }

@@ -30,12 +30,12 @@ pub enum Cli {
         #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = values::duration, help_heading = "Purge")]
         timeout: Duration,
     },
-    /// Show what a sync would change, or why one service is synced or not
+    /// Show what a sync would change, or what callers of one name get and why
     #[command(
         after_help = "Exit status: 0, or 1 on failure, 2 for a wrong flag, 3 with -detailed-exitcode if anything differs."
     )]
     Plan {
-        /// NAMESPACE/NAME of a Service, or the name of a Consul service
+        /// What callers get for this name, such as shop/web, web, web.service.consul or web.shop.svc
         subject: Option<String>,
         /// Exit with 3 if anything differs
         #[arg(long)]

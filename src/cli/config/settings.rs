@@ -40,6 +40,7 @@ pub struct Settings {
     pub imports: Option<to_k8s::Config>,
     /// consul-k8s's purge minds the tag only if it is given.
     pub given_tag: Option<String>,
+    pub consul_domain: String,
     pub owner: OwnerSetting,
     pub interval: Duration,
     pub removal_guard: RemovalGuard,
@@ -81,7 +82,8 @@ impl Settings {
         let mut imports = general
             .to_k8s
             .then(|| to_k8s::Config { rules: import_rules(imports, &tag, &lease, operation.leader_elect), interval });
-        let mut exports = general.to_consul.then(|| export_settings(exports, enterprise, tag, domain, &general));
+        let mut exports =
+            general.to_consul.then(|| export_settings(exports, enterprise, tag, domain.clone(), &general));
         if let Some(exports) = &mut exports {
             (exports.lease, exports.rules.remedies) = (operation.leader_elect.then(|| lease.key()), remedies);
         }
@@ -112,6 +114,7 @@ impl Settings {
             consul,
             catalog,
             given_tag,
+            consul_domain: domain,
             owner,
             lease,
         })

@@ -1,15 +1,17 @@
 //! Gathers the state of the running sync, when somebody asks.
 
+use compact_str::CompactString;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use strum::VariantArray;
 
 use crate::{
     failover::{Beat, Roster},
-    kubernetes::{Leadership, Role},
+    kubernetes::{Leadership, Role, host_of},
     servers::{ServerState, ServerStatus, Servers},
     status::{Condition, Reason, RecentChange, Status},
     to_consul::DrainState,
+    to_k8s::Served,
 };
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -36,6 +38,9 @@ pub struct Observed {
     pub roster: Option<Roster>,
     pub counts: Box<dyn Fn() -> Counts + Send + Sync>,
     pub drain: Box<dyn Fn() -> Option<DrainState> + Send + Sync>,
+    pub sources: Box<dyn Fn() -> Vec<Served> + Send + Sync>,
+    /// That of the Lease, where the chart has the pods too.
+    pub namespace: Option<CompactString>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +49,9 @@ pub struct Leader {
     pub elected: bool,
     pub leading: bool,
     pub holder: Option<String>,
+    /// On a standby: what makes the leader's page available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 /// The JSON of `/status`.
@@ -60,12 +68,24 @@ pub struct Report {
     pub heartbeats: Option<Vec<Beat>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Served>,
     pub changes: Vec<RecentChange>,
     pub problems: Vec<Condition>,
 }
 
 impl Observed {
-    pub fn report(&self) -> Report {
+    /// `port` is the admin port, which all replicas have alike.
+    pub fn report_for_a_reader(&self, port: u16) -> Report {
+        let mut report = Report { sources: (self.sources)(), ..self.report() };
+        let pod = report.leader.holder.as_deref().filter(|_| !report.leader.leading).and_then(host_of);
+        report.leader.command = pod
+            .zip(self.namespace.as_ref())
+            .map(|(pod, namespace)| format!("kubectl -n {namespace} port-forward pod/{pod} {port}"));
+        report
+    }
+
+    fn report(&self) -> Report {
         let (role, missing) = (self.leadership.role(), self.status.readiness.missing());
         let (elected, leading) = (role != Role::Sole, role.is_leading());
         let holder = match role {
@@ -77,12 +97,13 @@ impl Observed {
             version: env!("CARGO_PKG_VERSION"),
             ready: missing.is_empty(),
             missing,
-            leader: Leader { elected, leading, holder },
+            leader: Leader { elected, leading, holder, command: None },
             servers: self.servers.statuses(),
             grpc,
             counts: (self.counts)(),
             heartbeats: self.roster.as_ref().map(Roster::beats),
             drain: (self.drain)(),
+            sources: Vec::new(),
             changes: self.status.changes.recent(),
             problems: self.status.conditions.list(),
         }

@@ -40,7 +40,7 @@ pub async fn serve(config: &Config, observed: Observed) -> Result<impl Future<Ou
         .route(admin_routes[0], get(connected))
         .route(admin_routes[1], get(ready))
         .route(admin_routes[2], get(live))
-        .route(admin_routes[3], get(status).layer(Extension(Arc::<[IpNet]>::from(&*config.status_readers))));
+        .route(admin_routes[3], get(status).layer(Extension(Arc::new(config.clone()))));
     let metrics = Router::new().route(&config.metrics_path, get(metrics));
     let mut routers = vec![];
     if config.metrics_port != config.port {
@@ -85,14 +85,14 @@ async fn live(State(observed): Shared) -> (StatusCode, String) {
 async fn status(
     State(observed): Shared,
     Extension(peer): Extension<Peer>,
-    Extension(readers): Extension<Arc<[IpNet]>>,
+    Extension(config): Extension<Arc<Config>>,
     headers: HeaderMap,
 ) -> Response {
-    if !peer.is_on_loopback() && !readers.iter().any(|range| range.contains(&peer.from)) {
+    if !peer.is_on_loopback() && !config.status_readers.iter().any(|range| range.contains(&peer.from)) {
         let why = "/status names every service, so it is answered on loopback only. Use kubectl port-forward\n";
         return (StatusCode::FORBIDDEN, why).into_response();
     }
-    let status = observed.report();
+    let status = observed.report_for_a_reader(config.port);
     let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
     if accept.is_some_and(|accept| accept.contains("text/html")) {
         let policy = [(header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'")];

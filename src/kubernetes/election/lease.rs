@@ -80,6 +80,11 @@ pub struct Election {
     handover: Option<Handover>,
 }
 
+/// The host name in a holder's identity, which in a pod is the pod's name. Anybody may have written the identity.
+pub fn host_of(identity: &str) -> Option<&str> {
+    identity.rsplit_once('_').map(|(host, _)| host).filter(|host| crate::kubernetes::is_dns_name(host))
+}
+
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }

@@ -7,5 +7,5 @@ mod others;
 
 pub use handover::Fitness;
 pub use leadership::{Leadership, Role};
-pub use lease::{Election, LeaseConfig};
+pub use lease::{Election, LeaseConfig, host_of};
 pub use others::{Liveness, OtherLeases};

@@ -100,7 +100,7 @@ impl NameIndex {
         }
     }
 
-    fn fed_by(&self, service: &ObjectKey) -> impl Iterator<Item = &ServiceName> {
+    pub fn fed_by(&self, service: &ObjectKey) -> impl Iterator<Item = &ServiceName> {
         let first = (service.clone(), ServiceName::new(&Namespace::default(), ""));
         self.fed.range(first..).take_while(move |(key, _)| key == service).map(|(_, name)| name)
     }

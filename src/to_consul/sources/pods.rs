@@ -54,6 +54,17 @@ pub fn targets<'a>(search: &mut Search<'a, '_>) -> Vec<Target<'a>> {
     if targets.is_empty() && findings.hints.len() == earlier_hints {
         findings.hints.push("it has no endpoints; check that its selector matches running pods".into());
     }
+    if let PortChoice::Number(number) = search.ports.choice
+        && !targets.is_empty()
+        && !search
+            .view
+            .slices_of(search.key)
+            .any(|(_, slice)| slice.ports.iter().any(|(_, port)| *port == Some(number.into())))
+    {
+        findings.hints.push(format!(
+            "its service-port is {number}, which no EndpointSlice has; check that its pods listen there"
+        ));
+    }
     targets
 }
 

@@ -6,6 +6,7 @@ use super::{
     loss::{Following, follow_endpoints},
     model::{Dependency, Inputs, Plan},
     own_pods::own_pods,
+    ready::{self, WantedReady},
     serving::Serving,
     slices::{Wanted, plan_slices, report_doubt},
     sources::{Offer, choice, choose},
@@ -24,7 +25,10 @@ use crate::{
     reconcile::{Cause, Exported, Fate, Hold},
     status::{Diagnosis, Notice, Reason, Subject},
     to_k8s::{
-        resources::{Content, Declaration, EndpointState, Family, Manager, Mistake, Owner, Request, Slice, Source},
+        resources::{
+            Content, Declaration, EndpointState, Family, Manager, Mistake, Owner, Ready, ReadyReason, Request, Slice,
+            Source, Undeclared,
+        },
         translate::{Choice, OwnPods, PortRule, Translation, has_port},
     },
 };
@@ -45,6 +49,7 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
             return plan_request(declaration, &subject, inputs, plan);
         };
         let why = format!("{} may not be imported: {rule}", display::excerpt(name, 255));
+        plan.ready = WantedReady::Is(Ready::new(ReadyReason::InvalidDeclaration, &why));
         plan.report(&subject, Reason::Invalid, Diagnosis::new(why));
         rule
     } else {
@@ -52,9 +57,16 @@ pub fn plan_declared(declaration: &Declaration, inputs: Inputs, plan: &mut Plan)
         if !is_served_by_another && !rules.export_namespaces.admits(&service.namespace) {
             plan.report(&subject, Reason::Invalid, marks::import_not_allowed(&service.namespace));
         }
+        // Otherwise the condition may be that of an installation which serves the namespace, and has no slice to show it.
+        if inputs.stored_slices().any(|slice| slice.is_ours(rules))
+            || rules.former_namespaces.contains(&service.namespace)
+        {
+            plan.ready = WantedReady::Gone;
+        }
         "-import-into-namespace leaves out its namespace".into()
     };
     if inputs.hold == Hold::On {
+        plan.ready = WantedReady::AsItIs;
         return plan_request(declaration, &subject, inputs, plan);
     }
     let is_served = inputs.stored_slices().any(|slice| slice.is_ours(rules) && slice.endpoints().next().is_some());
@@ -78,14 +90,31 @@ fn plan_request(declaration: &Declaration, subject: &Subject, inputs: Inputs, pl
         Err(Mistake::Unfit(why)) => {
             plan.report(subject, Reason::Invalid, why.clone());
             plan.fate = Fate::Absent;
+            plan.ready = WantedReady::Is(Ready::new(ReadyReason::InvalidDeclaration, &why.to_string()));
             return Slices::Surplus;
         }
         Err(Mistake::Unclear(why)) => {
             plan.report(subject, Reason::Unknown, why.clone().meanwhile("Its endpoints stay, and it gets no new one"));
             follow_recorded_health(declaration, subject, inputs, plan);
+            let has_ready_pod = declaration.has_selector
+                && inputs.other_slices.of_service(inputs.service).any(|(_, one)| one.has_ready);
+            plan.ready = ready::despite_mistake(why, has_ready_pod, plan, inputs);
         }
     }
     Slices::InUse
+}
+
+/// Exports report its mistake where they see it.
+pub fn plan_undeclared(Undeclared { uid, mistake, .. }: &Undeclared, inputs: Inputs, plan: &mut Plan) {
+    let (Inputs { service, rules, .. }, namespace) = (inputs, &inputs.service.namespace);
+    if rules.may_have_declarations_in(namespace) {
+        plan.ready = WantedReady::Gone;
+    }
+    if let Some(why) = mistake.as_ref().filter(|_| !rules.export_namespaces.admits(namespace))
+        && (rules.into_namespaces.admits(namespace) || *namespace == rules.namespace)
+    {
+        plan.report(&Subject::Declared(service.clone(), uid.clone()), Reason::Invalid, why.clone());
+    }
 }
 
 /// A declaration that makes sense.
@@ -118,7 +147,9 @@ fn plan_sources(declared: Declared, inputs: Inputs, plan: &mut Plan) {
     let mut offers: Vec<_> =
         sites.iter().zip(&services).map(|(site, service)| Offer::new(site, service, own_pods, inputs)).collect();
     if offers.len() == 1 && !declaration.has_selector {
-        return plan_offer(declared, &offers, &offers[0], own_pods, inputs, plan);
+        plan_offer(declared, &offers, &offers[0], own_pods, inputs, plan);
+        plan.ready = ready::of_sources(request, (&offers, &offers[0]), own_pods, plan, inputs);
+        return;
     }
 
     for offer in &mut offers {
@@ -126,6 +157,7 @@ fn plan_sources(declared: Declared, inputs: Inputs, plan: &mut Plan) {
     }
     let chosen = choose(&offers, inputs, &mut plan.timers);
     plan_offer(declared, &offers, &offers[chosen], own_pods, inputs, plan);
+    plan.ready = ready::of_sources(request, (&offers, &offers[chosen]), own_pods, plan, inputs);
     let after = plan.endpoints_after(inputs.service, inputs.slices).into_values().map(|(_, state)| state).max();
     let serving =
         Serving { offers: &offers, chosen, own_pods, below: request.below, before: inputs.stored_state(), after };

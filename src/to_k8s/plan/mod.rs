@@ -8,6 +8,7 @@ mod model;
 mod orphan;
 mod own_pods;
 mod planner;
+mod ready;
 mod service;
 mod serving;
 mod slices;
@@ -19,10 +20,11 @@ mod timers;
 pub use model::Inputs;
 pub use model::{Dependency, Plan, Refusals, RefusedAddresses, Verdict};
 pub use planner::Planner;
+pub use ready::WantedReady;
 #[cfg(test)]
 pub use service::plan;
 pub use service::purge;
-pub use serving::SourceState;
+pub use serving::{Part, SourceState};
 pub use step::Step;
 #[cfg(test)]
 pub use timers::Clock;

@@ -10,6 +10,7 @@ use std::{
 use compact_str::CompactString;
 
 use super::{
+    ready::WantedReady,
     serving::SourceState,
     step::Step,
     timers::{Clock, Timers},
@@ -105,6 +106,8 @@ pub struct Plan {
     pub sources: Vec<SourceState>,
     /// To be announced once the steps are written.
     pub switch: Option<Notice>,
+    /// What the condition of a declared import should be then.
+    pub ready: WantedReady,
 }
 
 impl Proposal<ObjectKey> for Plan {

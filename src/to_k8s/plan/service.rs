@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 
 use super::{
-    declared::{Slices, plan_declared},
+    declared::{Slices, plan_declared, plan_undeclared},
     import::plan_import,
     model::{Inputs, Plan, Verdict},
     step::Step,
@@ -27,6 +27,9 @@ pub fn plan(inputs: Inputs) -> Plan {
     if *namespace == inputs.rules.namespace {
         plan_import(inputs, &mut plan);
     }
+    if let Some(ServiceOwner::Undeclared(undeclared)) = inputs.service_owner() {
+        plan_undeclared(undeclared, inputs, &mut plan);
+    }
     let slices = match inputs.service_owner() {
         Some(ServiceOwner::Declared(declaration)) => plan_declared(declaration, inputs, &mut plan),
         Some(ServiceOwner::Ours(_) | ServiceOwner::Anothers(_)) => Slices::InUse,
@@ -37,7 +40,7 @@ pub fn plan(inputs: Inputs) -> Plan {
             plan.fate = Fate::Absent;
             Slices::InUse
         }
-        Some(ServiceOwner::Foreign) | None => {
+        Some(ServiceOwner::Undeclared(_) | ServiceOwner::Foreign) | None => {
             if !matches!(plan.fate, Fate::Replaces(_)) {
                 plan.fate = Fate::Absent;
             }

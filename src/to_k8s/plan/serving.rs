@@ -2,6 +2,8 @@
 
 use std::num::NonZeroUsize;
 
+use compact_str::CompactString;
+
 use super::sources::Offer;
 use crate::{
     catalog::Reading,
@@ -23,6 +25,13 @@ pub struct SourceState {
     pub total: usize,
     pub is_readable: bool,
     pub part: Part,
+}
+
+impl SourceState {
+    /// `pods`, `local`, or as in `catalog-sync/import-datacenter`.
+    pub fn entry(&self) -> CompactString {
+        self.site.as_ref().map_or("pods".into(), |site| site.entry().unwrap_or("local".into()))
+    }
 }
 
 /// The part that a source plays.

@@ -11,6 +11,8 @@ use crate::{
     to_k8s::resources::{Content, EndpointState, Import, PORT_NAME, Shape, Slice},
 };
 
+const SHOWN_ADDRESSES: usize = 5;
+
 /// For one Service, or for one of its slices.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -59,12 +61,13 @@ impl Step {
             }
             Self::Remove(import) => (describe_service(&import.shape), Vec::new()),
             Self::CreateSlice(_, content) => {
-                (describe_slice(Some(content)), differing(&of_slice(None), &of_slice(Some(content))))
+                (describe_slice(None, Some(content)), differing(&of_slice(None), &of_slice(Some(content))))
             }
             Self::UpdateSlice(slice, content) => {
-                (describe_slice(Some(content)), differing(&of_slice(slice.content.as_ref()), &of_slice(Some(content))))
+                let (before, after) = (slice.content.as_ref(), Some(content));
+                (describe_slice(before, after), differing(&of_slice(before), &of_slice(after)))
             }
-            Self::RemoveSlice(slice) => (describe_slice(slice.content.as_ref()), Vec::new()),
+            Self::RemoveSlice(slice) => (describe_slice(slice.content.as_ref(), None), Vec::new()),
         };
         let id = format_compact!("{}/{}", service.namespace, self.slice().unwrap_or(&service.name));
         Change { side: Side::Kubernetes, action: self.action(), name: service.name.clone(), id, detail, fields }
@@ -79,12 +82,37 @@ fn describe_service(shape: &Shape) -> String {
     }
 }
 
-fn describe_slice(content: Option<&Content>) -> String {
-    let addresses = content.map_or(&[][..], |content| &content.addresses);
+fn describe_slice(before: Option<&Content>, after: Option<&Content>) -> String {
+    let addresses = after.or(before).map_or(&[][..], |content| &content.addresses);
     let [ready, waiting] = [EndpointState::Ready, EndpointState::Waiting]
         .map(|wanted| addresses.iter().filter(|(_, state)| *state == wanted).count());
     let waiting = if waiting > 0 { format!(", {waiting} waiting") } else { String::new() };
-    format!("EndpointSlice, {ready} of {} ready{waiting}", display::count(addresses.len(), "endpoint"))
+    let endpoints = display::count(addresses.len(), "endpoint");
+    format!("EndpointSlice, {ready} of {endpoints} ready{waiting}{}", what_changed(before, after))
+}
+
+/// Such as `; came: 10.0.0.3:80; now unready: 10.0.0.1:80`.
+fn what_changed(before: Option<&Content>, after: Option<&Content>) -> String {
+    let [before, after] =
+        [before, after].map(|content| content.into_iter().flat_map(Content::endpoints).collect::<BTreeMap<_, _>>());
+    let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+    for (endpoint, state) in &after {
+        let kind = match (before.get(endpoint), state) {
+            (Some(was), _) if was == state => continue,
+            (None, EndpointState::Ready) => "came".into(),
+            (None, _) => format_compact!("came {state}"),
+            (Some(_), _) => format_compact!("now {state}"),
+        };
+        by_kind.entry(kind).or_default().push(endpoint);
+    }
+    for endpoint in before.keys().filter(|endpoint| !after.contains_key(endpoint)) {
+        by_kind.entry("went".into()).or_default().push(endpoint);
+    }
+    by_kind
+        .iter()
+        .flat_map(|(kind, all)| ["; ".into(), format!("{kind}: {}", display::some_of(all, SHOWN_ADDRESSES))])
+        .collect::<Vec<String>>()
+        .concat()
 }
 
 type Values = BTreeMap<String, String>;

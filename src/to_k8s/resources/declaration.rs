@@ -11,6 +11,7 @@ use kube::api::ObjectMeta;
 
 use super::{
     filter::{Filter, parse_meta, parse_tags},
+    ready::StoredReady,
     slice::{Family, Port},
 };
 use crate::{
@@ -36,6 +37,27 @@ pub struct Declaration {
     /// It has pods of its own beside the import.
     pub has_selector: bool,
     pub request: Result<Request, Mistake>,
+    pub ready: Option<StoredReady>,
+}
+
+/// A Service that declares no import, but has done so or seems meant to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Undeclared {
+    pub uid: CompactString,
+    pub ready: Option<StoredReady>,
+    pub mistake: Option<Diagnosis>,
+}
+
+impl Undeclared {
+    pub fn new(meta: &ObjectMeta, status: Option<&ServiceStatus>) -> Option<Self> {
+        let mistake = meta.annotations.iter().flat_map(BTreeMap::keys).find_map(|key| unknown_key(key));
+        let ready = StoredReady::read(status);
+        (ready.is_some() || mistake.is_some()).then(|| Self {
+            uid: meta.uid.as_deref().unwrap_or_default().into(),
+            ready,
+            mistake,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +103,7 @@ impl Declaration {
             request: spec
                 .map_err(|why| Mistake::Unclear(Diagnosis::new(why)))
                 .and_then(|spec| request(annotations, spec, status)),
+            ready: StoredReady::read(status),
         })
     }
 }

@@ -102,7 +102,7 @@ impl Stores {
         match self.services.objects().get(service) {
             Some(ServiceOwner::Ours(_)) => true,
             Some(ServiceOwner::Declared(_)) => self.slices.of_service(service).any(|(_, slice)| slice.is_ours(rules)),
-            Some(ServiceOwner::Anothers(_) | ServiceOwner::Foreign) | None => false,
+            Some(ServiceOwner::Anothers(_) | ServiceOwner::Undeclared(_) | ServiceOwner::Foreign) | None => false,
         }
     }
 
@@ -111,10 +111,20 @@ impl Stores {
         self.services.objects().keys().filter(|service| self.is_served(service, rules))
     }
 
-    /// Every Service that is ours, declares an import or has slices of ours.
+    /// Every Service that is ours, declares an import or has, or has slices of ours.
     pub fn concerned(&self) -> BTreeSet<ObjectKey> {
         let services = self.services.objects().iter().filter(|(_, owner)| **owner != ServiceOwner::Foreign);
         services.map(|(key, _)| key).chain(self.slices.services()).cloned().collect()
+    }
+
+    /// For `purge`: the Services that have our condition and no slices of anybody's, each with its UID.
+    pub fn with_leftover_condition(&self, rules: &Rules) -> Vec<(ObjectKey, CompactString)> {
+        let here = self.services.objects().iter().filter(|(key, _)| {
+            rules.may_have_declarations_in(&key.namespace)
+                && self.slices.of_service(key).all(|(_, one)| one.terminating)
+        });
+        here.filter_map(|(key, owner)| owner.ready().and_then(|(uid, ready)| ready.map(|_| (key.clone(), uid.clone()))))
+            .collect()
     }
 
     /// `None` also where it is not allowed.

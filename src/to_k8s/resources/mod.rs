@@ -6,11 +6,13 @@ mod former_namespaces;
 mod informers;
 mod other_slice;
 mod ownership;
+mod ready;
 mod slice;
 
-pub use declaration::{Declaration, DeclaredPort, Mistake, Request};
+pub use declaration::{Declaration, DeclaredPort, Mistake, Request, Undeclared};
 pub use filter::Filter;
 pub use informers::{ImportInformer, Installations, Kind, Stores};
 pub use other_slice::{Manager, OtherSlice};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
+pub use ready::{READY, Ready, ReadyReason, ReadyStatus, StoredReady};
 pub use slice::{Content, EndpointState, Family, Owner, Port, Slice, Source};

@@ -7,7 +7,10 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::declaration::Declaration;
+use super::{
+    declaration::{Declaration, Undeclared},
+    ready::StoredReady,
+};
 use crate::{
     consul::{ServiceRef, Site},
     kubernetes::{
@@ -52,6 +55,8 @@ pub enum ServiceOwner {
     /// An import that records another installation.
     Anothers(Box<Import>),
     Declared(Box<Declaration>),
+    /// As foreign as the next, but there is something to say or to take back.
+    Undeclared(Box<Undeclared>),
     Foreign,
 }
 
@@ -71,6 +76,15 @@ impl ServiceOwner {
         matches!(self, Self::Declared(declaration) if declaration.has_selector)
     }
 
+    /// The UID and our condition, of a Service that may have that.
+    pub fn ready(&self) -> Option<(&CompactString, Option<&StoredReady>)> {
+        match self {
+            Self::Declared(one) => Some((&one.uid, one.ready.as_ref())),
+            Self::Undeclared(one) => Some((&one.uid, one.ready.as_ref())),
+            Self::Ours(_) | Self::Anothers(_) | Self::Foreign => None,
+        }
+    }
+
     pub fn other_installation(&self) -> Option<&CompactString> {
         if let Self::Anothers(import) = self { import.shape.installation.as_ref() } else { None }
     }
@@ -83,7 +97,9 @@ impl ServiceOwner {
         if let Some(declaration) = Declaration::new(&meta, spec.as_ref().map_err(String::as_str), status.as_ref()) {
             return Self::Declared(declaration.into());
         }
-        let Some(shape) = spec.ok().and_then(|spec| Shape::read(&meta, spec)) else { return Self::Foreign };
+        let Some(shape) = spec.ok().and_then(|spec| Shape::read(&meta, spec)) else {
+            return Undeclared::new(&meta, status.as_ref()).map_or(Self::Foreign, |one| Self::Undeclared(one.into()));
+        };
         Self::Ours(Box::new(Import {
             shape,
             uid: meta.uid.unwrap_or_default(),

@@ -12,4 +12,5 @@ mod obstacles;
 mod own_pods;
 mod planning;
 mod ports;
+mod ready;
 mod sources;

@@ -76,7 +76,7 @@ async fn it_fails_over_at_once_and_back_once_the_preferred_source_has_held() {
     }
     seconds(2).await;
     assert_eq!(sync.endpoints("db"), HERE);
-    assert_eq!(sync.kubernetes.requests("PATCH") - writes, 5);
+    assert_eq!(sync.kubernetes.requests("PATCH") - writes, 5 + 2, "slices, and the condition");
     let expected = [
         "ImportFailedOver: its import now comes from datacenter eu2, since datacenter dc1 has no ready instance",
         "ImportFailedOver: its import now comes from peer partner, since datacenter eu2 has no ready instance",

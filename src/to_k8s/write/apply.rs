@@ -164,6 +164,9 @@ impl Writer {
         let mut step = step.clone();
         if let Step::CreateSlice(_, content) | Step::UpdateSlice(_, content) = &mut step {
             content.addresses = addresses.into();
+            // A policy may look at the annotation that records these, too.
+            let is_left = |(_, ip): &&(_, IpAddr)| addresses.iter().any(|(address, _)| address == ip);
+            content.hosts = content.hosts.iter().filter(is_left).cloned().collect();
         }
         self.send(request(service, &step, DryRun::Yes)).await.map(drop)
     }

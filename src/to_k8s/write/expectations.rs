@@ -50,7 +50,9 @@ impl Expectations {
                 }
                 None => match stores.services.objects().get(service) {
                     Some(ServiceOwner::Ours(import) | ServiceOwner::Anothers(import)) => Some(&import.version),
-                    Some(ServiceOwner::Declared(_) | ServiceOwner::Foreign) => return true,
+                    Some(ServiceOwner::Declared(_) | ServiceOwner::Undeclared(_) | ServiceOwner::Foreign) => {
+                        return true;
+                    }
                     None => None,
                 },
             };

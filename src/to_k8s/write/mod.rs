@@ -2,8 +2,10 @@
 
 mod apply;
 mod expectations;
+mod ready;
 mod throttle;
 
 pub use apply::{Outcomes, Writer, refuses_leading_digit};
 pub use expectations::Expectations;
+pub use ready::{ReadyWriter, remove_ready};
 pub use throttle::Throttle;

@@ -41,6 +41,7 @@ subjects:
 
 {{- define "catalog-sync.importRules" }}
 - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- if .Values.syncCatalog.imports.endpoints }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
 {{- else if include "catalog-sync.hadEndpoints" . }}
@@ -68,6 +69,7 @@ true
 
 {{- define "catalog-sync.declaredImportRules" }}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services/status], verbs: [patch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use futures::future::join_all;
-use tokio::time::timeout;
+use tokio::{net::TcpStream, time::timeout};
 
 use super::finding::Finding;
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 };
 
 const GRPC_PATIENCE: Duration = Duration::from_secs(5);
+const OTHER_PORT_PATIENCE: Duration = Duration::from_secs(2);
 const CONSUL_DNS_PORT: u16 = 8600;
 /// The most that its `forward` takes.
 const COREDNS_UPSTREAMS: usize = 15;
@@ -71,12 +72,28 @@ fn judge(context: &Context, layer: Layer, passed: &str, fix: &str) -> Finding {
 
 pub async fn tcp(context: &Context) -> Finding {
     context.consul.servers.probed().await;
-    judge(
-        context,
-        Layer::Tcp,
-        "reachable",
-        "check -addresses and -http-port, that Consul listens there, and the firewalls between",
-    )
+    let fix = "check -addresses and -http-port, that Consul listens there, and the firewalls between";
+    let mut finding = judge(context, Layer::Tcp, "reachable", fix);
+    let closed = context
+        .consul
+        .servers
+        .statuses()
+        .into_iter()
+        .find(|server| server.source == ServerSource::Configured && failing_layer(server) == Some(Layer::Tcp));
+    let Some(mut other) = closed.map(|server| server.address) else { return finding };
+    let (port, fix) = match other.port() {
+        8500 => (8501, "set -http-port=8501, with -use-tls and its CA (Helm: global.tls, externalServers.httpsPort)"),
+        8501 => (
+            8500,
+            "set -http-port=8500, without TLS (Helm: externalServers.httpsPort, global.tls), or give Consul a port for HTTPS",
+        ),
+        _ => return finding,
+    };
+    other.set_port(port);
+    let is_open = matches!(timeout(OTHER_PORT_PATIENCE, TcpStream::connect(other)).await, Ok(Ok(_)));
+    let verdict = if is_open { "answers" } else { "doesn't answer either" };
+    finding.detail = format!("{}. Its port {port} {verdict}", finding.detail);
+    Finding { fix: if is_open { Some(fix.into()) } else { finding.fix }, ..finding }
 }
 
 pub fn tls(context: &Context) -> Finding {

@@ -5,7 +5,7 @@ use crate::{
     catalog::Shard,
     cli::commands::context::Context,
     rights,
-    servers::{CredentialsConfig, Error},
+    servers::{CredentialsConfig, Error, LoginLacks},
     to_consul::{Claim, agents_node, find_old_agents, respect_claim, writes_ports},
 };
 
@@ -23,10 +23,21 @@ pub async fn token(context: &Context, commands: &mut Vec<String>) -> Finding {
             Finding::fail("ACLs are on and no token is set", "set -token-file or -auth-method-name").into_warning()
         }
         Ok(Some(identity)) => Finding::ok(format!("valid, with accessor {}", identity.accessor)),
-        Err(Error::LoginDenied(why, Some(account))) if let CredentialsConfig::Login(login) = credentials => {
+        Err(Error::LoginDenied(why, lacks, Some(account))) if let CredentialsConfig::Login(login) = credentials => {
             let rules = rights::needed(&context.settings.features(), &context.consul);
-            *commands = grant::commands(login, &account, &rights::render(&rules, context.consul.partition()));
-            Finding::fail(why.cause, "check -auth-method-name, and run the consul acl commands below")
+            if lacks == LoginLacks::AuthMethod {
+                *commands = grant::method_commands(login, &account);
+            }
+            commands.extend(grant::commands(login, &account, &rights::render(&rules, context.consul.partition())));
+            Finding::fail(
+                why.cause,
+                match lacks {
+                    LoginLacks::AuthMethod => {
+                        "there is no such method: correct -auth-method-name, or run the commands below"
+                    }
+                    LoginLacks::BindingRule => "check -auth-method-name, and run the consul acl commands below",
+                },
+            )
         }
         Err(error) => failed(&error),
     }

@@ -113,6 +113,7 @@ pub async fn doctor(context: &Context) -> Result<ExitCode, Failure> {
     report.check("filters", &both_sides, outcome.filters()).await;
     report.check("removals", &both_sides, Box::pin(outcome.removals())).await;
     report.check("stranded", &["token"], Box::pin(outcome.stranded())).await;
+    report.check("heartbeat", &["token"], Box::pin(traffic::heartbeat(context))).await;
     report.check("drain", &["token"], Box::pin(traffic::drain(context))).await;
     report.check("gates", &["kubernetes-rights"], Box::pin(traffic::gates(context))).await;
     let aliases = context.settings.imports.as_ref().filter(|imports| !imports.rules.endpoints);

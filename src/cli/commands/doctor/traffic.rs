@@ -1,9 +1,14 @@
-//! Checks what keeps traffic from this cluster's pods on purpose: a drain, and readiness gates.
+//! Checks what keeps traffic from this cluster's pods: its silence, a drain, and readiness gates.
+
+use std::sync::Arc;
 
 use super::{consul::failed, finding::Finding};
 use crate::{
+    catalog::is_silence_check,
     cli::commands::context::Context,
+    consul::Instance,
     display,
+    failover::read_silent,
     kubernetes::{Reflector, client::Access},
     to_consul::{
         DrainState,
@@ -12,6 +17,31 @@ use crate::{
 };
 
 const EXAMPLES: usize = 5;
+
+pub async fn heartbeat(context: &Context) -> Finding {
+    let Some(exports) = &context.settings.exports else { return Finding::skip("exports are off") };
+    let (nodes, rules) = (&context.catalog.nodes, &exports.rules);
+    let silent = match tokio::try_join!(read_silent(&context.consul), nodes.load()) {
+        Ok((silent, ())) => silent,
+        Err(error) => return failed(&error),
+    };
+    let nodes = nodes.store();
+    let gives_way = |(shard, one): &(_, &Arc<Instance>)| nodes.checks(*shard, &one.key()).iter().any(is_silence_check);
+    let giving_way = nodes.ours().filter(gives_way).count();
+    if giving_way > 0 || silent.iter().any(|one| one.is(&rules.node.0, &rules.tag)) {
+        return Finding::fail(
+            format!(
+                "this installation is silent: its heartbeat has stopped, and {} given way to others",
+                if giving_way == 1 { "1 instance has".into() } else { format!("{giving_way} instances have") }
+            ),
+            "check that the sync runs; the leader's /status says why it renews no heartbeat",
+        );
+    }
+    if context.settings.heartbeat.is_off() {
+        return Finding::skip("-heartbeat is off");
+    }
+    Finding::ok("this installation is not silent")
+}
 
 pub async fn drain(context: &Context) -> Finding {
     let Some(exports) = &context.settings.exports else { return Finding::skip("exports are off") };
@@ -42,7 +72,7 @@ pub async fn gates(context: &Context) -> Finding {
     let some = |is_meant: &dyn Fn(&GatedPod) -> bool| {
         let keys: Vec<_> =
             pods.objects().iter().filter(|(_, pod)| is_meant(pod)).map(|(key, _)| key.to_string()).collect();
-        let examples = keys[..keys.len().min(EXAMPLES)].join(", ");
+        let examples = display::some_of(&keys, EXAMPLES);
         (!keys.is_empty()).then(|| format!("{} ({examples})", display::count(keys.len(), "pod")))
     };
     if !is_on {

@@ -152,7 +152,23 @@ impl Scope<'_> {
             }
             progress(&format!("Removed {}", removed.len()));
         }
-        failure
+        failure.and(self.remove_conditions().await)
+    }
+
+    /// Otherwise a Service without endpoints would go on saying that it is ready.
+    async fn remove_conditions(&self) -> Result<(), Failure> {
+        let Target::Ours { imports: Some(rules), .. } = &self.target else { return Ok(()) };
+        let (informer, client) = (self.context.imports(rules).await?, self.context.kubernetes().await?);
+        let with_condition = informer.stores.lock().with_leftover_condition(rules);
+        for (service, uid) in with_condition {
+            match to_k8s::remove_ready(&client, &service, &uid).await {
+                Err(error) if client::status(&error).map(Retry::after) != Some(Retry::Useless) => {
+                    return Err(error.into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// What was removed is printed even if the rest fails. A list that was just confirmed is not repeated.
