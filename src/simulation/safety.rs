@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +14,10 @@ use super::{
     ensure, gates, sources,
     world::{STEADY_SERVICES, TAKEN_NAME, World},
 };
-use crate::{fakes::Written, fixtures::text};
+use crate::{
+    fakes::Written,
+    fixtures::{merged, text},
+};
 
 /// A few slow calls in a row.
 const LAG: Duration = Duration::from_secs(8);
@@ -147,11 +150,22 @@ pub fn endpoints(slice: &Value) -> BTreeSet<(String, u64, bool)> {
     slice["endpoints"].as_array().into_iter().flatten().map(endpoint).collect()
 }
 
+fn without_version(part: &Value) -> Value {
+    merged(part.clone(), json!({"resourceVersion": ""}))
+}
+
 fn check_import(Written { before, after, .. }: &Written, place: usize, world: &World) -> Verdict {
     let (Some(before), cluster) = (before, &world.clusters[place]) else { return Ok(()) };
     let (by, metadata) = (cluster.name, &before["metadata"]);
     let is_service = before["kind"] == "Service";
     let service = text(if is_service { &metadata["name"] } else { &metadata["labels"]["kubernetes.io/service-name"] });
+    let is_alike = |after: &Value| {
+        ["spec", "metadata"].iter().all(|part| without_version(&after[part]) == without_version(&before[part]))
+    };
+    let may_have_condition = metadata["namespace"] != "default";
+    if is_service && may_have_condition && after.as_ref().is_some_and(is_alike) {
+        return Ok(());
+    }
     let is_declared = metadata["namespace"] == "team" && !is_service;
     let is_ours = is_declared || metadata["namespace"] == "default" && service != TAKEN_NAME;
     ensure!(is_ours, "{by} changed {}, which is foreign", metadata["name"]);

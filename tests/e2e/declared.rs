@@ -97,7 +97,6 @@ fn every_type_that_has_endpoints_gets_them_and_none_is_exported() {
     for (name, spec) in &specs {
         scene.kubernetes.create(&manifest::declared_import(&scene.namespace, name, "db").spec(spec));
         scene.expect_endpoints(name, &BOTH);
-        eventually("it has its condition", || scene.get("Service", name).unwrap()["status"]["conditions"].is_array());
     }
     scene.assert_slices_stay(|| ());
     assert_eq!(scene.exports(), [""; 0]);

@@ -83,7 +83,7 @@ fn any_form_of_a_name_leads_to_what_its_callers_get() {
     expect(&product, "db.service.eu9.consul", "db.service.eu9.consul can't be read", &[]);
     expect(&product, "wrter", "0 of 0 instances answer", &[&format!("The nearest names are: {here}/writer")]);
     expect(&product, "db.elsewhere.svc", "Service elsewhere/db does not exist", &[&format!("{here}/db")]);
-    assert_eq!(product.run(&["plan", " "]).code, Some(2));
+    assert_eq!(product.run(&["plan", "."]).code, Some(2));
 }
 
 #[test]

@@ -192,10 +192,12 @@ impl Scene {
         eventually_eq(&format!("the endpoints of {service}"), || self.endpoints(service), expected);
     }
 
-    /// Watches for a while that no Service or slice of the namespace is written.
+    /// Watches for a while that no import or slice of the namespace is written. A declaration's condition may be.
     #[track_caller]
     pub fn assert_slices_stay(&self, during: impl FnOnce()) {
-        let objects = || ["Service", "EndpointSlice"].map(|kind| self.kubernetes.list(kind, &self.namespace));
+        let is_ours = |one: &Value| one["metadata"]["annotations"]["catalog-sync/import"].is_null();
+        let list = |kind| self.kubernetes.list(kind, &self.namespace).into_iter().filter(is_ours).collect::<Vec<_>>();
+        let objects = || ["Service", "EndpointSlice"].map(list);
         let before = objects();
         assert!(!before[1].is_empty(), "there was nothing to protect");
         during();
