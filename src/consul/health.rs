@@ -10,7 +10,10 @@ use super::{
     reads::{Answer, Blocking},
     site::{ServiceRef, Site},
 };
-use crate::servers::{Error, Reply, Request};
+use crate::{
+    fingerprint::fingerprint,
+    servers::{Error, Reply, Request},
+};
 
 /// The lower-cased IDs of the instances that have a check in one state, by lower-cased node. The empty ID is the node.
 #[derive(Default)]
@@ -24,6 +27,49 @@ impl ChecksInState {
         let ids = self.0.get(&member.node.to_lowercase());
         ids.is_some_and(|ids| ids.contains("") || ids.contains(&member.id.to_lowercase()))
     }
+}
+
+/// What the UI's list shows of one service: enough to tell that an instance has come, gone or moved to another node.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Headcount {
+    instances: usize,
+    /// The same for any order of the same nodes.
+    nodes: u64,
+}
+
+impl Headcount {
+    fn new<'a>(instances: usize, nodes: impl Iterator<Item = &'a str>) -> Self {
+        let nodes: AHashSet<_> = nodes.collect();
+        Self { instances, nodes: nodes.into_iter().map(|node| fingerprint(&[node])).fold(0, u64::wrapping_add) }
+    }
+
+    pub fn of(members: &[ImportedInstance]) -> Self {
+        Self::new(members.len(), members.iter().map(|member| member.node.as_str()))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SummaryReply {
+    name: CompactString,
+    nodes: Option<Vec<CompactString>>,
+    instance_count: usize,
+    #[serde(default)]
+    peer_name: CompactString,
+}
+
+fn decode_headcounts(reply: &Reply) -> Result<AHashMap<CompactString, Headcount>, Error> {
+    // A name may be there in several spellings.
+    let mut by_name = AHashMap::<_, (usize, Vec<_>)>::new();
+    for one in reply.json::<Option<Vec<SummaryReply>>>()?.into_iter().flatten().filter(|one| one.peer_name.is_empty()) {
+        let (instances, nodes) = by_name.entry(one.name.to_lowercase()).or_default();
+        *instances = instances.saturating_add(one.instance_count);
+        nodes.extend(one.nodes.into_iter().flatten());
+    }
+    let count = |(name, (instances, nodes)): (_, (_, Vec<CompactString>))| {
+        (name, Headcount::new(instances, nodes.iter().map(CompactString::as_str)))
+    };
+    Ok(by_name.into_iter().map(count).collect())
 }
 
 /// A part of the catalog that has an index of its own.
@@ -164,6 +210,12 @@ impl Consul {
         // A node's checks are in the default namespace.
         let parameters = [("dc", site.datacenter()), ("ns", self.namespace_at(site).and(Some("*")))];
         self.read(&format!("/v1/health/state/{}", <&str>::from(status)), &parameters, blocking, decode_checks).await
+    }
+
+    /// By lower-cased name. It never blocks, since any change of any check would wake it, and it costs as much as ten lists.
+    pub async fn headcounts(&self, site: &Site) -> Result<AHashMap<CompactString, Headcount>, Error> {
+        let parameters = [("dc", site.datacenter()), ("ns", self.namespace_at(site))];
+        Ok(self.read("/v1/internal/ui/services", &parameters, None, decode_headcounts).await?.value)
     }
 
     /// The index moves with any change to the table, also one that the reply wouldn't show.

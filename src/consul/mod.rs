@@ -19,7 +19,7 @@ mod writes;
 pub use access::{ANY_NAME, Right, SEE_POLICY};
 pub use client::{Config, Consul};
 pub use filter_header::{FilterHeader, Marking};
-pub use health::{ChecksInState, FailingCheck, FailingChecks, Table};
+pub use health::{ChecksInState, FailingCheck, FailingChecks, Headcount, Table};
 pub use imported::{HealthStatus, ImportedInstance, READINESS_CHECK, parse_ip};
 pub use kv::{KeyEntry, KeyOp};
 pub use meta::Meta;

@@ -322,6 +322,12 @@ impl State {
                 let allow = |right: &Value| json!({"Allow": reader.allows(right)});
                 body.as_array().unwrap().iter().map(allow).collect()
             }
+            ["internal", "ui", "services"] => {
+                let visible = self.catalog.services().filter(|(node, one)| reader.sees(node, text(&one["Service"])));
+                visible
+                    .map(|(node, one)| json!({"Name": one["Service"], "Nodes": [node], "InstanceCount": 1}))
+                    .collect()
+            }
             ["agent", "self"] => match self.only_passing {
                 Some(is_set) => json!({"DebugConfig": {"DNSOnlyPassing": is_set}}),
                 None => return (403, json!("Permission denied")),

@@ -5,6 +5,7 @@
 //! datacenter or a peer that has gone silent.
 
 mod cache;
+mod census;
 mod coverage;
 mod follower;
 mod hosts;

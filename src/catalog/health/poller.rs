@@ -1,15 +1,18 @@
 //! Follows a whole datacenter with five blocking queries, where there is no room for one for each service.
 //!
-//! The checks that don't pass show which services' health has changed. Any other change only moves an index, and then all
-//! services are read again, at a tenth of a Consul core. Those lists ignore `peer`, so a peer's services are read in turn all
-//! the time.
+//! The checks that don't pass show which services' health has changed. Any other change only moves an index. The `Census` then
+//! finds the instances that came or went, and for the rest all services are read again, at a tenth of a Consul core. Those lists
+//! ignore `peer`, so a peer's services are read in turn all the time.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
-use super::{cache::HealthCache, shared_backoff::SharedBackoff};
+use super::{cache::HealthCache, census::Census, shared_backoff::SharedBackoff};
 use crate::{
     catalog::{
         budget::{Cost, TokenBucket, list_wait},
@@ -40,12 +43,14 @@ pub struct Poller {
     /// Each state from its first reply.
     checks: Mutex<BTreeMap<HealthStatus, ChecksInState>>,
     sweeps: tokio::sync::Mutex<Sweeps>,
+    /// Starts a sweep that nobody waits for.
+    sweep_is_due: Notify,
 }
 
 impl Poller {
     pub fn new(cache: Arc<HealthCache>, connection: Arc<Consul>, backoff: Arc<SharedBackoff>) -> Self {
         let sweeps = Sweeps { bucket: TokenBucket::new(BURST), last_start: None }.into();
-        Self { cache, connection, backoff, checks: Mutex::default(), sweeps }
+        Self { cache, connection, backoff, checks: Mutex::default(), sweeps, sweep_is_due: Notify::new() }
     }
 
     /// Never ends.
@@ -59,6 +64,7 @@ impl Poller {
             self.watch_checks(HealthStatus::Maintenance, RARER_STATES_EVERY),
             self.watch_checks(HealthStatus::Warning, RARER_STATES_EVERY),
             self.compare(),
+            self.sweep_when_due(),
             self.watch_table(Table::Services),
             self.watch_table(Table::Nodes)
         );
@@ -138,12 +144,34 @@ impl Poller {
 
     async fn watch_table(&self, table: Table) {
         let (mut query, mut last_index) = (BlockingQuery::reporting(&self.cache.status), None);
+        let mut census = Census::new();
         loop {
             let read = |blocking| self.connection.table_index(table, &self.backoff.site, blocking);
             let answer = self.next(&mut query, read).await;
-            if last_index.replace(answer.index) != Some(answer.index) || query.was_interrupted() {
+            let earlier = last_index.replace(answer.index);
+            if earlier == Some(answer.index) && !query.was_interrupted() {
+                continue;
+            }
+            if earlier.is_none() {
+                self.sweep_is_due.notify_one();
+            } else if matches!(table, Table::Services) && census.beats(self.sweep_cost()) {
+                self.sweep_is_due.notify_one();
+                census.take(&self.backoff.site, &self.connection, &self.cache).await;
+            } else {
                 self.sweep(answer.bytes).await;
             }
+        }
+    }
+
+    fn sweep_cost(&self) -> Duration {
+        let followed = self.cache.followed.lock();
+        followed.iter().filter(|(service, _)| self.concerns(service)).map(|(_, followed)| followed.cost.0).sum()
+    }
+
+    async fn sweep_when_due(&self) {
+        loop {
+            self.sweep_is_due.notified().await;
+            self.sweep(0).await;
         }
     }
 

@@ -39,7 +39,7 @@ const WATCH_AGAIN_AFTER: Duration = Duration::from_mins(10);
 /// To be without a server for less is routine.
 const LONGEST_ELECTION: Duration = Duration::from_secs(15);
 const POLLING_COSTS: &str =
-    "health still crosses within a second, but at 1,000 services any other change takes up to 30 s";
+    "at 1,000 services, health and instances that come or go cross within seconds, and any other change within 30 s";
 
 /// Keeps the cache current, and costs nothing until it has a service. Never ends.
 pub async fn follow_health(cache: Arc<HealthCache>) {

@@ -92,6 +92,33 @@ async fn a_restore_is_noticed_though_the_index_has_moved_on_and_a_later_removal_
 }
 
 #[tokio::test(start_paused = true)]
+async fn without_http2_an_instance_that_comes_or_goes_waits_for_no_sweep_unless_the_uis_list_is_closed() {
+    for internal_status in [None, Some(403)] {
+        let mut sync = many(1000);
+        sync.consul.state().speaks_http2 = false;
+        sync.consul.state().internal_status = internal_status;
+        register(&sync, 1000, "db-999 10.1.0.1 80");
+        sync.restart(ON).await;
+        sleep(Duration::from_secs(20)).await;
+        let patience = Duration::from_millis(if internal_status.is_some() { 20_000 } else { 50 });
+        sync.consul.deregister("vm-999", "id");
+        sleep(patience).await;
+        assert_eq!(sync.endpoints("db-999"), ["10.1.0.1:80"]);
+        register(&sync, 1001, "DB-999 10.1.0.2 80");
+        sync.consul.deregister("vm-1000", "id");
+        sleep(patience).await;
+        assert_eq!(sync.endpoints("db-999"), ["10.1.0.2:80"]);
+
+        register(&sync, 1001, "DB-999 10.1.0.3 80");
+        sleep(Duration::from_secs(20)).await;
+        assert_eq!(sync.endpoints("db-999"), ["10.1.0.3:80"]);
+        let counts = sync.consul.requests_to("/v1/internal/ui/services");
+        sleep(Duration::from_mins(2)).await;
+        assert!(sync.is_ready() && sync.consul.requests_to("/v1/internal/ui/services") == counts);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn failing_watches_share_one_backoff_and_empty_nothing() {
     let mut sync = many(250);
     sync.restart(ON).await;
