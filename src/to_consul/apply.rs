@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use futures::future::join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tracing::info;
@@ -19,6 +20,9 @@ use crate::{
     servers::Error,
     status::{Diagnosis, Recorder},
 };
+
+/// With `Ports`, each instance takes a call of its own.
+const CONCURRENT_REGISTERS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum StepResult {
@@ -127,17 +131,27 @@ impl<'a> Writer<'a> {
 
     /// One result for each step. After an error, any of them may have been written.
     pub async fn write(&self, batch: &Batch) -> Result<Vec<StepResult>, Error> {
-        let (mut results, mut ops) = (Vec::new(), Vec::new());
-        for (place, (_, step)) in batch.steps().enumerate() {
-            let result = if step.needs_ports() { self.register(step).await? } else { StepResult::Written };
+        let (steps, mut results, mut ops) =
+            (batch.steps().map(|(_, step)| step).collect::<Vec<_>>(), Vec::new(), Vec::new());
+        let register =
+            async |step: &&Step| if step.needs_ports() { self.register(step).await } else { Ok(StepResult::Written) };
+        // Consul commits concurrent calls together. A step that takes a passing instance away waits for those before it.
+        for run in steps.chunk_by(|_, next| !next.takes_passing_away()).flat_map(|run| run.chunks(CONCURRENT_REGISTERS))
+        {
+            results.extend(join_all(run.iter().map(register)).await.into_iter().collect::<Result<Vec<_>, _>>()?);
+        }
+        for (place, (step, result)) in steps.iter().zip(&results).enumerate() {
             let is_left = |op: &&Op| {
                 !step.needs_ports()
                     || !matches!(op.write, Write::PutInstance(_) | Write::PutCheck(_, _, readiness::TYPE))
             };
             ops.extend(
-                step.ops.iter().filter(|_| result == StepResult::Written).filter(is_left).map(|op| (place, op.clone())),
+                step.ops
+                    .iter()
+                    .filter(|_| *result == StepResult::Written)
+                    .filter(is_left)
+                    .map(|op| (place, op.clone())),
             );
-            results.push(result);
         }
         if !ops.is_empty() {
             self.transact(ops, &mut results).await?;

@@ -169,6 +169,10 @@ impl Step {
         Self::update(stored.clone(), wanted, Vec::new())
     }
 
+    pub fn takes_passing_away(&self) -> bool {
+        self.before.as_deref().is_some_and(Registration::is_passing) && !self.subject.is_passing()
+    }
+
     /// Whether the default among the same `Ports` changes. Consul would take that for no change.
     pub fn moves_default_port(&self) -> bool {
         let ports = &self.subject.instance.ports;

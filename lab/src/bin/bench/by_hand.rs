@@ -77,37 +77,45 @@ impl ByHand {
     }
 
     fn instance(&self, verb: &str, app: &App, pod: usize) -> Value {
-        let address = address(pod);
-        json!({"Service": {"Verb": verb, "Node": self.node(&app.name), "Service": {
-            "ID": instance_id(app, pod),
-            "Service": app.name,
-            "Address": address,
-            "Port": 8080,
-            "Tags": ["k8s"],
-            "Meta": {
-                "external-source": "kubernetes",
-                "external-k8s-ns": app.namespace,
-                "external-k8s-ref-kind": "Pod",
-                "external-k8s-ref-name": format!("pod-{address}"),
-                "external-k8s-node-name": "node-a",
-                "external-k8s-topology-zone": "zone-a",
-                "port-http": "80",
-            },
-        }}})
+        json!({"Service": {"Verb": verb, "Node": self.node(&app.name), "Service": instance(app, pod)}})
     }
 
     fn check(&self, status: &str, app: &App, pod: usize) -> Value {
-        let id = instance_id(app, pod);
-        json!({"Check": {"Verb": "set", "Check": {
-            "Node": self.node(&app.name),
-            "CheckID": format!("{}/{id}", app.namespace),
-            "Name": "Kubernetes Readiness Check",
-            "Status": status,
-            "Output": format!("Kubernetes health checks {status}"),
-            "ServiceID": id,
-            "ServiceName": app.name,
-        }}})
+        json!({"Check": {"Verb": "set", "Check": check(&self.node(&app.name), status, app, pod)}})
     }
+}
+
+pub fn instance(app: &App, pod: usize) -> Value {
+    let address = address(pod);
+    json!({
+        "ID": instance_id(app, pod),
+        "Service": app.name,
+        "Address": address,
+        "Port": 8080,
+        "Tags": ["k8s"],
+        "Meta": {
+            "external-source": "kubernetes",
+            "external-k8s-ns": app.namespace,
+            "external-k8s-ref-kind": "Pod",
+            "external-k8s-ref-name": format!("pod-{address}"),
+            "external-k8s-node-name": "node-a",
+            "external-k8s-topology-zone": "zone-a",
+            "port-http": "80",
+        },
+    })
+}
+
+pub fn check(node: &str, status: &str, app: &App, pod: usize) -> Value {
+    let id = instance_id(app, pod);
+    json!({
+        "Node": node,
+        "CheckID": format!("{}/{id}", app.namespace),
+        "Name": "Kubernetes Readiness Check",
+        "Status": status,
+        "Output": format!("Kubernetes health checks {status}"),
+        "ServiceID": id,
+        "ServiceName": app.name,
+    })
 }
 
 /// Waits until everything is written.

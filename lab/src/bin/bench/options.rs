@@ -56,6 +56,8 @@ pub enum Scenario {
     Gates,
     /// Draining a cluster, and bringing a name back, over TLS
     Drain,
+    /// The first export with Ports, on Consul 1.22 or later
+    Ports,
 }
 
 #[derive(Args)]

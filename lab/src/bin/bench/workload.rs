@@ -43,6 +43,13 @@ impl App {
         Self { namespace, name: name.into(), pods, slice_size: SLICE_SIZE }
     }
 
+    /// In the namespace `default`.
+    pub fn many(count: usize, pods: usize) -> Vec<Self> {
+        (0..count)
+            .map(|number| Self::new("default", format!("svc-{number:06}"), number * pods..(number + 1) * pods))
+            .collect()
+    }
+
     pub fn create(&self, cluster: &Kubernetes) {
         cluster.create(&manifest::headless_service(self.namespace, &self.name));
         for (index, pods) in self.slices().enumerate() {

@@ -17,9 +17,7 @@ const AFTERMATH: Duration = Duration::from_secs(10);
 
 pub fn run(options: &Options, report: &mut Report) {
     let cluster = Kubernetes::start();
-    let app =
-        |number| App::new("default", format!("svc-{number:06}"), number * options.pods..(number + 1) * options.pods);
-    let apps: Vec<_> = (0..options.services).map(app).collect();
+    let apps = App::many(options.services, options.pods);
     concurrently(&apps, |app| app.create(&cluster));
     for contender in ["floor", "catalog-sync"] {
         eprintln!("{contender}:");

@@ -9,6 +9,7 @@ mod fleet;
 mod gates;
 mod imports;
 mod large_service;
+mod ports;
 mod sources;
 
 use std::cell::LazyCell;
@@ -23,12 +24,13 @@ use crate::report::Report;
 type Run = fn(&Options, &mut Report);
 
 /// Each starts servers of its own.
-const SEPARATE: [(Scenario, Run); 5] = [
+const SEPARATE: [(Scenario, Run); 6] = [
     (Scenario::Endpoints, endpoints::run),
     (Scenario::Sources, sources::run),
     (Scenario::Failover, failover::run),
     (Scenario::Gates, gates::run),
     (Scenario::Drain, drain::run),
+    (Scenario::Ports, ports::run),
 ];
 
 pub fn run(options: &Options, report: &mut Report) {
