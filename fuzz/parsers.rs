@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "removal-limit" => invariants::removal_limit(&text),
         "name-pattern" => invariants::name_pattern(&text),
         "declaration" => invariants::declaration(&text),
+        "name-to-explain" => invariants::name_to_explain(&text),
         "instance-address" => invariants::instance_address(&text),
         "heartbeat" => invariants::heartbeat(bytes),
         "bearer-claims" => invariants::bearer_claims(bytes),

@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::{
     catalog::NodeStore,
+    cli::Query,
     consul::Site,
     consul::decode_in_pieces,
     failover::{Installation, PREFIX},
@@ -149,6 +150,19 @@ pub fn declaration(input: &str) {
     }
 }
 
+/// Blanks around it play no part, and a site is only ever a plain word.
+pub fn name_to_explain(input: &str) {
+    let query = Query::parse(input, "consul");
+    if input.len() < 1000 {
+        assert_eq!(query, Query::parse(&format!(" {input}\r\n"), "consul"));
+    }
+    if let Ok(Query::InConsul(query)) = query {
+        assert!(!query.service.name.is_empty());
+        let site = query.service.site;
+        assert!(site.entry().is_none_or(|entry| Site::parse(&entry) == Some(site)));
+    }
+}
+
 /// Kubernetes must accept whatever results, and no spelling may get past a range.
 pub fn instance_address(input: &str) {
     let ranges =
@@ -247,8 +261,13 @@ mod tests {
         }
 
         #[test]
-        fn declaration(input in text("\n|\n|DB|dc_2|/|&| |\u{feff}|\t")) {
+        fn declaration(input in text("\n|\n|DB|dc_2|peer:|,|1|/|&| |\u{feff}|\t")) {
             super::declaration(&input);
+        }
+
+        #[test]
+        fn name_to_explain(input in text("db|.|.|.service.|.svc|consul|_|peer|dc|ns|port|://|/|@|:|80|İ")) {
+            super::name_to_explain(&input);
         }
 
         #[test]

@@ -5,4 +5,6 @@ pub mod config;
 mod entry;
 pub mod failure;
 
+#[cfg(any(test, fuzzing))]
+pub use commands::Query;
 pub use entry::run;

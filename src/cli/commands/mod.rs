@@ -14,5 +14,7 @@ mod terminal;
 pub use context::Context;
 pub use doctor::doctor;
 pub use drain::{Goal, drain};
+#[cfg(any(test, fuzzing))]
+pub use explain::Query;
 pub use plan::plan;
 pub use purge::{Purge, STRICTEST, purge, purge_node};

@@ -12,3 +12,5 @@ mod query;
 
 pub use explainer::explain;
 pub use lookup::Lookup;
+#[cfg(any(test, fuzzing))]
+pub use query::Query;
