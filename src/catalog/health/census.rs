@@ -16,22 +16,26 @@ use crate::{
 const SHORTEST_SWEEP: Duration = Duration::from_millis(50);
 /// How far the reads that find something may run ahead of their share, as in a rollout.
 const USEFUL_BURST: Duration = Duration::from_mins(1);
-/// The others follow changes to services that nobody imports, such as our own exports.
+/// The others follow a change that the last read has shown already, or one that nobody imports, such as our own exports.
+const SPURIOUS_BURST: Duration = Duration::from_secs(15);
+/// They get this part of a core once that is spent.
 const SPURIOUS_SHARE: u32 = 20;
 
 /// It belongs to the poller of one site.
 pub struct Census {
     useful: TokenBucket,
+    spurious: TokenBucket,
     /// The cost of a read. A slower one may only have waited for its turn.
     fastest: Option<Duration>,
-    /// After a failure, or a read that found nothing.
+    /// The end of the pause that the last read has earned.
     not_before: Instant,
     has_failed: bool,
 }
 
 impl Census {
     pub fn new() -> Self {
-        Self { useful: TokenBucket::new(USEFUL_BURST), fastest: None, not_before: Instant::now(), has_failed: false }
+        let (useful, spurious) = (TokenBucket::new(USEFUL_BURST), TokenBucket::new(SPURIOUS_BURST));
+        Self { useful, spurious, fastest: None, not_before: Instant::now(), has_failed: false }
     }
 
     /// Its cost grows with the whole catalog, and that of a `sweep` only with what is followed.
@@ -66,7 +70,13 @@ impl Census {
         for service in &differing {
             cache.read_again(service);
         }
-        self.not_before =
-            Instant::now() + if differing.is_empty() { cost * SPURIOUS_SHARE } else { self.useful.charge(cost) };
+        let pause = if !differing.is_empty() {
+            self.useful.charge(cost)
+        } else if self.spurious.charge(cost * 2).is_zero() {
+            Duration::ZERO
+        } else {
+            cost * SPURIOUS_SHARE
+        };
+        self.not_before = Instant::now() + pause;
     }
 }
