@@ -159,6 +159,17 @@ async fn without_the_right_imports_work_as_before_and_any_other_failure_is_repor
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failure_is_no_longer_reported_once_the_write_is_not_needed() {
+    let sync = declaring(&writer(&[], json!({}))).await;
+    sync.kubernetes.fail("/status", 500);
+    for (status, is_reported) in [("critical", true), ("passing", false)] {
+        set_health(&sync, status).await;
+        sleep(Duration::from_mins(3)).await;
+        assert_eq!(sync.reports(Reason::Degraded, "catalog-sync/Ready"), is_reported);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_writer_of_it_is_answered_once_an_interval() {
     let sync = declaring(&writer(&[], json!({}))).await;
     for _ in 0..100 {

@@ -166,6 +166,10 @@ impl<'a> ReadyWriter<'a> {
             self.added.notify_one();
             return Ok((service, uid.clone(), Ready::fields(entry.wanted.as_ref(), stored)));
         }
+        // A write that is no longer needed will never succeed, and its failure must not be reported for ever.
+        if !state.pauses.is_empty() && state.due.is_empty() && state.entries.values().all(|one| !one.is_in_flight) {
+            state.pauses.keys().for_each(|namespace| self.failures.lock().set(namespace, None));
+        }
         Err(state.due.first().map(|(due, _)| *due))
     }
 
