@@ -45,6 +45,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `address:port`, with brackets around IPv6.
+pub fn socket(address: &str, port: i64) -> String {
+    if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
+}
+
 /// "a, b and 3 more".
 pub fn some_of(all: &[impl ToString], most: usize) -> String {
     let shown = all.iter().take(most).map(ToString::to_string).collect::<Vec<_>>().join(", ");

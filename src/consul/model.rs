@@ -6,6 +6,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::meta::Meta;
+use crate::display;
 
 /// A `ModifyIndex`, for compare-and-set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Eq, Serialize, Deserialize)]
@@ -143,10 +144,8 @@ impl Instance {
             && self.ports.iter().all(|port| other.ports.contains(port))
     }
 
-    /// `address:port`, with brackets around IPv6.
     pub fn socket(&self) -> String {
-        let (open, close) = if self.address.contains(':') { ("[", "]") } else { ("", "") };
-        format!("{open}{}{close}:{}", self.address, self.port)
+        display::socket(&self.address, self.port)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What both controllers share: the work queue, removals with their causes, the policy that filters them, and the survey.
 
 mod conflicts;
+mod deadlines;
 mod dependents;
 mod give_way;
 mod limit;
@@ -15,6 +16,7 @@ mod signals;
 mod survey;
 mod trigger;
 
+pub use deadlines::Deadlines;
 pub use dependents::Dependents;
 pub use give_way::{Better, Decision, STEADY_FOR, Silent};
 pub use limit::{RemovalGuard, RemovalLimit};

@@ -1,7 +1,7 @@
 //! Follows the health of the names that drain, so that each comes back as soon as nothing better passes.
 
 use std::{
-    collections::{BTreeSet, HashMap, hash_map::Entry},
+    collections::{HashMap, hash_map::Entry},
     mem,
     sync::Arc,
     time::Duration,
@@ -17,7 +17,7 @@ use super::plan::{DrainClock, Draining, HadToServe, Rivals};
 use crate::{
     catalog::{Catalog, HealthCache, HealthChange, HealthStore, Interest, Purpose, Reading, follow_health},
     consul::{ServiceName, ServiceRef},
-    reconcile::{HeartbeatSignals, Silent, Trigger},
+    reconcile::{Deadlines, HeartbeatSignals, Silent, Trigger},
     subscription::Subscription,
 };
 
@@ -38,7 +38,7 @@ pub struct Drains<'a> {
     changes: Arc<Subscription<HealthChange>>,
     silent: watch::Receiver<Option<Vec<Silent>>>,
     followed: HashMap<ServiceRef, (ServiceName, HadToServe)>,
-    timers: BTreeSet<(Instant, ServiceName)>,
+    timers: Deadlines<ServiceName>,
     _watches: AbortOnDropHandle<()>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Drains<'a> {
             changes: health.subscribe(),
             silent: signals.silent.subscribe(),
             followed: HashMap::new(),
-            timers: BTreeSet::new(),
+            timers: Deadlines::default(),
             _watches: AbortOnDropHandle::new(tokio::spawn(follow_health(health.clone()))),
             health,
         }
@@ -72,14 +72,16 @@ impl<'a> Drains<'a> {
         if !found.needs_rivals && self.followed.is_empty() {
             return;
         }
-        self.timers.extend(found.due.map(|due| (due, name.clone())));
+        if let Some(due) = found.due {
+            self.timers.add(due, name.clone());
+        }
         match (self.followed.entry(self.catalog.service_ref(name)), found.needs_rivals) {
             (Entry::Vacant(_), false) => {}
             (Entry::Vacant(entry), true) => {
                 self.health.retain(entry.key(), Interest::Ranked);
                 // A reply from an earlier drain may still be there, and then no first one would wake the name.
                 if !self.health.store().is_unread(entry.key()) {
-                    self.timers.insert((Instant::now(), name.clone()));
+                    self.timers.add(Instant::now(), name.clone());
                 }
                 entry.insert((name.clone(), found.had_to_serve));
             }
@@ -107,15 +109,15 @@ impl<'a> Drains<'a> {
         for (HealthChange::Loaded(service) | HealthChange::Changed(service), seen) in self.changes.take() {
             due.extend(self.followed.get(&service).map(|(name, _)| (name.clone(), Trigger::Event(seen))));
         }
-        while self.timers.first().is_some_and(|(time, _)| *time <= now) {
-            due.extend(self.timers.pop_first().map(|(time, name)| (name, Trigger::Event(time))));
+        while let Some((time, name)) = self.timers.take_due() {
+            due.push((name, Trigger::Event(time)));
         }
         due
     }
 
     /// Waits until `take_due` may have something. It is safe to cancel.
     pub async fn changed(&mut self) {
-        let timer = self.timers.first().map(|(time, _)| *time);
+        let timer = self.timers.next();
         tokio::select! {
             () = self.changes.changed() => {}
             _ = self.silent.changed() => self.silent.mark_changed(),

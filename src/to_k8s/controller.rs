@@ -1,10 +1,6 @@
 //! The import loop: take in what changed on either side, plan those Services, write a few at a time.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use compact_str::CompactString;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -31,7 +27,7 @@ use crate::{
     consul::ServiceRef,
     kubernetes::{Changed, client},
     object_key::ObjectKey,
-    reconcile::{Dependents, ExportedNames, Lane, Limiter, Preflight, Trigger, WorkQueue},
+    reconcile::{Deadlines, Dependents, ExportedNames, Lane, Limiter, Preflight, Trigger, WorkQueue},
     status::{Action, Condition, Diagnosis, KeyedReporter, Notice, Reason, Recorder, Reporter, Side, Status, Subject},
     subscription::Publisher,
 };
@@ -90,7 +86,7 @@ struct Controller<'a> {
     /// What each Service has asked `health` to follow.
     sources: HashMap<ObjectKey, Box<[ServiceRef]>>,
     /// When a timer of a Service's plan runs out.
-    timers: BTreeSet<(Instant, ObjectKey)>,
+    timers: Deadlines<ObjectKey>,
     expectations: Expectations,
     /// They wait for the confirmation in flight, and then share the next.
     questions: Vec<(DeletionCheck, Trigger)>,
@@ -127,7 +123,7 @@ async fn control(parts: Parts<'_>, ready: &ReadyWriter<'_>, stop: &CancellationT
         queue: WorkQueue::new(config.interval),
         dependents: Dependents::new(),
         sources: HashMap::new(),
-        timers: BTreeSet::new(),
+        timers: Deadlines::default(),
         expectations: Expectations::default(),
         questions: Vec::new(),
         is_confirming: false,
@@ -171,7 +167,7 @@ async fn control(parts: Parts<'_>, ready: &ReadyWriter<'_>, stop: &CancellationT
         let resumes = controller.throttle.resumes();
         let has_more = !controller.plan_a_while();
         controller.after_planning();
-        let timer = controller.timers.first().map(|(due, _)| *due);
+        let timer = controller.timers.next();
         let due = [resumes, timer, controller.expectations.next_deadline()].into_iter().flatten().min();
         tokio::select! {
             Some(finished) = controller.in_flight.next() => controller.finish(finished),
@@ -253,9 +249,7 @@ impl<'a> Controller<'a> {
     }
 
     fn on_timers(&mut self) {
-        while self.timers.first().is_some_and(|(due, _)| *due <= Instant::now())
-            && let Some((due, service)) = self.timers.pop_first()
-        {
+        while let Some((due, service)) = self.timers.take_due() {
             self.add_event(service, due);
         }
     }
@@ -362,7 +356,9 @@ impl<'a> Controller<'a> {
         let (list, health) = (self.catalog.list.get(), self.health.store());
         let plan = |hold| list.as_ref().map(|list| self.planner.plan(service, list, &health, hold)).unwrap_or_default();
         let plan = self.limiter.policy.filter(service, plan);
-        self.timers.extend(plan.timers.due.map(|due| (due, service.clone())));
+        if let Some(due) = plan.timers.due {
+            self.timers.add(due, service.clone());
+        }
         plan
     }
 

@@ -1,6 +1,7 @@
 //! The client and its credentials. This file has the limits for calls, and what their errors mean.
 
 mod access;
+mod condition;
 mod connection;
 mod credentials;
 mod kubeconfig;
@@ -84,4 +85,5 @@ pub async fn is_denial(client: &Client, status: Option<StatusCode>) -> bool {
 }
 
 pub use access::Access;
+pub use condition::patch_condition;
 pub use connection::{Connected, connect};

@@ -28,7 +28,7 @@ use crate::{
     catalog::Catalog,
     kubernetes::{Changed, ClusterInformer, Dependency, client},
     object_key::ObjectKey,
-    reconcile::{Dependents, Lane, Trigger, WorkQueue},
+    reconcile::{Deadlines, Dependents, Lane, Trigger, WorkQueue},
     status::{Condition, Diagnosis, KeyedReporter, Notice, NoticeKind, Reason, Status, Subject},
     to_consul::{config::Config, select::NameTracker},
 };
@@ -100,7 +100,7 @@ struct Controller<'a> {
     /// Those whose containers have been ready for `QUIET_WAIT`.
     overdue: BTreeSet<ObjectKey>,
     dependents: Dependents<Basis, ObjectKey>,
-    timers: BTreeSet<(Instant, ObjectKey)>,
+    timers: Deadlines<ObjectKey>,
     obstacle: Option<Diagnosis>,
     in_flight: FuturesUnordered<BoxFuture<'a, Attempt>>,
     /// By namespace.
@@ -115,7 +115,7 @@ pub async fn run(parts: Parts<'_>) {
         gates: BTreeMap::new(),
         overdue: BTreeSet::new(),
         dependents: Dependents::new(),
-        timers: BTreeSet::new(),
+        timers: Deadlines::default(),
         obstacle: None,
         in_flight: FuturesUnordered::new(),
         refusals: KeyedReporter::new(&parts.status.conditions),
@@ -149,7 +149,7 @@ pub async fn run(parts: Parts<'_>) {
         let has_more = controller.judge_a_while();
         parts.status.metrics.shut_gates.set(controller.overdue.len().try_into().unwrap_or(i64::MAX));
         let poll = (!controller.gates.is_empty()).then(|| Instant::now() + REACHABILITY_POLL);
-        let due = controller.timers.first().map(|(due, _)| *due).into_iter().chain(poll).min();
+        let due = controller.timers.next().into_iter().chain(poll).min();
         tokio::select! {
             Some(attempt) = controller.in_flight.next() => controller.on_written(attempt),
             () = yield_now(), if has_more => {}
@@ -202,9 +202,7 @@ impl Controller<'_> {
     }
 
     fn on_timers(&mut self) {
-        while self.timers.first().is_some_and(|(due, _)| *due <= Instant::now())
-            && let Some((due, pod)) = self.timers.pop_first()
-        {
+        while let Some((due, pod)) = self.timers.take_due() {
             self.queue.add(pod, Trigger::Event(due));
         }
     }
@@ -242,7 +240,7 @@ impl Controller<'_> {
 
     fn forget(&mut self, key: &ObjectKey) {
         if let Some(Gate { state: GateState::Waiting { deadline, .. }, .. }) = self.gates.remove(key) {
-            self.timers.remove(&(deadline, key.clone()));
+            self.timers.remove(deadline, key.clone());
         }
         self.overdue.remove(key);
         self.dependents.set(key, &[]);
@@ -282,9 +280,9 @@ impl Controller<'_> {
             GateState::Starting { since: now }
         };
         if let GateState::Waiting { deadline, .. } = state {
-            self.timers.insert((deadline, key.clone()));
+            self.timers.add(deadline, key.clone());
         }
-        self.timers.insert((now + QUIET_WAIT, key.clone()));
+        self.timers.add(now + QUIET_WAIT, key.clone());
         self.gates.insert(key.clone(), Gate { uid: pod.uid.clone(), state, failed_ping: None });
         state
     }

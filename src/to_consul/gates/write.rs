@@ -1,20 +1,11 @@
 //! Writes our condition of a pod, and nothing else of it.
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::{
-    Client, Resource,
-    api::{Patch, PatchParams},
-    core::Request,
-};
-use serde::de::IgnoredAny;
+use kube::Client;
 use serde_json::json;
 
 use super::pods::{GATE, ShutPod};
-use crate::{
-    display,
-    kubernetes::client::{CALL_LIMIT, within},
-    object_key::ObjectKey,
-};
+use crate::{display, kubernetes::client::patch_condition, object_key::ObjectKey};
 
 const MESSAGE_BYTES: usize = 1000;
 
@@ -50,7 +41,6 @@ impl GateCondition {
         pod.said.as_ref().is_some_and(|said| said.reason.parse() == Ok(self.reason) && said.message == self.message)
     }
 
-    /// A plain merge patch would replace the kubelet's conditions.
     pub fn write(
         &self,
         client: Client,
@@ -66,16 +56,11 @@ impl GateCondition {
             "lastTransitionTime": Time(same_wait.and_then(|said| said.since).unwrap_or_else(Timestamp::now)),
         });
         // A pod of the same name may have replaced this one. And a gate that somebody has just opened must not be shut.
-        let mut patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+        let mut metadata = json!({"uid": pod.uid});
         if !self.reason.opens() {
-            patch["metadata"]["resourceVersion"] = json!(pod.version);
+            metadata["resourceVersion"] = json!(pod.version);
         }
-        let pods = Request::new(Pod::url_path(&(), Some(&key.namespace)));
-        let request = pods.patch_subresource("status", &key.name, &PatchParams::default(), &Patch::Strategic(patch));
-        async move {
-            within(CALL_LIMIT, client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?))
-                .await
-                .map(drop)
-        }
+        let key = key.clone();
+        async move { patch_condition::<Pod>(&client, &key, metadata, condition).await }
     }
 }

@@ -1,21 +1,13 @@
 //! Writes the condition `catalog-sync/Ready`. It has a queue of its own, so that it can never hold up a slice.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use compact_str::CompactString;
 use futures::future::join_all;
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Service;
-use kube::{
-    Client, Resource,
-    api::{Patch, PatchParams},
-    core::Request,
-};
+use kube::Client;
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::{
     sync::Notify,
@@ -25,8 +17,9 @@ use tracing::info;
 
 use crate::{
     backoff::Backoff,
-    kubernetes::client::{self, CALL_LIMIT, within},
+    kubernetes::client,
     object_key::ObjectKey,
+    reconcile::Deadlines,
     status::{Condition, Diagnosis, KeyedReporter, Notice, NoticeKind, Reason, Status, Subject},
     to_k8s::{
         plan::WantedReady,
@@ -52,7 +45,7 @@ struct Entry {
 #[derive(Default)]
 struct State {
     entries: HashMap<ObjectKey, Entry>,
-    due: BTreeSet<(Instant, ObjectKey)>,
+    due: Deadlines<ObjectKey>,
     /// The namespaces whose last write has failed.
     pauses: HashMap<CompactString, (Instant, Backoff)>,
 }
@@ -60,8 +53,10 @@ struct State {
 impl State {
     fn schedule(&mut self, service: &ObjectKey, time: Instant) {
         if let Some(entry) = self.entries.get_mut(service) {
-            entry.due.replace(time).map(|earlier| self.due.remove(&(earlier, service.clone())));
-            self.due.insert((time, service.clone()));
+            if let Some(earlier) = entry.due.replace(time) {
+                self.due.remove(earlier, service.clone());
+            }
+            self.due.add(time, service.clone());
         }
     }
 }
@@ -77,12 +72,12 @@ pub struct ReadyWriter<'a> {
     failures: Mutex<KeyedReporter<CompactString>>,
 }
 
-/// A plain merge patch would replace the conditions of others.
 async fn patch(client: &Client, service: &ObjectKey, uid: &str, condition: Value) -> kube::Result<()> {
-    let patch = Patch::Strategic(json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}}));
-    let services = Request::new(Service::url_path(&(), Some(&service.namespace)));
-    let request = services.patch_subresource("status", &service.name, &PatchParams::default(), &patch);
-    within(CALL_LIMIT, client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
+    client::patch_condition::<Service>(client, service, json!({"uid": uid}), condition).await
+}
+
+fn says(stored: Option<&StoredReady>, wanted: Option<&Ready>) -> bool {
+    stored.map(|one| one.said.as_ref()) == wanted.map(Some)
 }
 
 /// For `purge`.
@@ -117,7 +112,7 @@ impl<'a> ReadyWriter<'a> {
             let (kind, message) = (NoticeKind::ImportNotReady, ready.message().into());
             self.status.announce(Notice { kind, object: service.clone(), uid: uid.clone(), message });
         }
-        let is_stored = stored.map(|one| one.said.as_ref()) == wanted.as_ref().map(Some);
+        let is_stored = says(stored, wanted.as_ref());
         let same = known.filter(|entry| entry.wanted == wanted);
         let (sent, is_due) = (same.and_then(|entry| entry.sent), same.is_some_and(|entry| entry.due.is_some()));
         let (due, is_in_flight) = state.entries.get(service).map_or((None, false), |one| (one.due, one.is_in_flight));
@@ -147,15 +142,13 @@ impl<'a> ReadyWriter<'a> {
     /// The write to make now, or else when there may be one.
     fn next(&self) -> Result<(ObjectKey, CompactString, Value), Option<Instant>> {
         let (stores, state, now) = (self.informer.stores.lock(), &mut *self.state.lock(), Instant::now());
-        while state.due.first().is_some_and(|(due, _)| *due <= now)
-            && let Some((due, service)) = state.due.pop_first()
-        {
+        while let Some((due, service)) = state.due.take_due() {
             let Some(entry) = state.entries.get_mut(&service).filter(|entry| entry.due == Some(due)) else { continue };
             entry.due = None;
             let owner = stores.services.objects().get(&service).and_then(ServiceOwner::ready);
             let Some((uid, stored)) = owner.filter(|(uid, _)| **uid == entry.uid) else { continue };
             // The end of the write in flight looks again.
-            if entry.is_in_flight || stored.map(|one| one.said.as_ref()) == entry.wanted.as_ref().map(Some) {
+            if entry.is_in_flight || says(stored, entry.wanted.as_ref()) {
                 continue;
             }
             if let Some((until, _)) = state.pauses.get(&service.namespace).filter(|(until, _)| *until > now) {
@@ -167,10 +160,11 @@ impl<'a> ReadyWriter<'a> {
             return Ok((service, uid.clone(), Ready::fields(entry.wanted.as_ref(), stored)));
         }
         // A write that is no longer needed will never succeed, and its failure must not be reported for ever.
-        if !state.pauses.is_empty() && state.due.is_empty() && state.entries.values().all(|one| !one.is_in_flight) {
+        if !state.pauses.is_empty() && state.due.next().is_none() && state.entries.values().all(|one| !one.is_in_flight)
+        {
             state.pauses.keys().for_each(|namespace| self.failures.lock().set(namespace, None));
         }
-        Err(state.due.first().map(|(due, _)| *due))
+        Err(state.due.next())
     }
 
     fn finish(&self, service: &ObjectKey, outcome: &kube::Result<()>) {

@@ -7,9 +7,10 @@ use super::{
     query::ConsulQuery,
 };
 use crate::{
-    catalog::{Coverage, NAMESPACE_META, POD_NAME_META, Purpose, Reading, SOURCE_META},
+    catalog::{Backing, Coverage, NAMESPACE_META, POD_NAME_META, Purpose, Reading},
     cli::{commands::context::Context, failure::Failure},
     consul::{FailingChecks, ImportedInstance},
+    display,
     failover::read_silent,
     reconcile::Silent,
     status::Side,
@@ -85,18 +86,14 @@ impl Judge<'_> {
             remarks.push("its cluster is silent, so its own health no longer changes".into());
         }
         let port = named_port.flatten().map_or(one.port, |port| port.port);
-        let address = if one.address.contains(':') {
-            format!("[{}]:{port}", one.address)
-        } else {
-            format!("{}:{port}", one.address)
-        };
+        let address = display::socket(&one.address, port);
         let checks = self.checks.get(&(one.node.clone(), one.id.clone())).cloned().unwrap_or_default();
         Found { answers, address, id: one.id.to_string(), origin: self.origin(one), remarks, checks }
     }
 
     fn origin(&self, one: &ImportedInstance) -> String {
         let on_node = format!("on node {}", one.node);
-        if one.meta.get(SOURCE_META.0) != Some(SOURCE_META.1) {
+        if Backing::of(one) == Backing::Machine {
             return on_node;
         }
         let is_ours = self.is_local && self.context.catalog.nodes.store().is_our_export(&one.node, &one.tags);
