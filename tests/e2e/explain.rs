@@ -44,6 +44,7 @@ fn any_form_of_a_name_leads_to_what_its_callers_get() {
     scene.consul.register_at("vm-1", "db", MACHINE, 5432, &["primary"]);
     scene.consul.register_at("vm-2", "db", "198.18.1.2", 5432, &["replica"]);
     scene.kubernetes.create(&declare(&scene, "writer").annotate("catalog-sync/import-tag", "primary"));
+    scene.kubernetes.create(&manifest::declared_import(&new_namespace(), "not-served", "db"));
     let product = importer(&scene).flag("-add-k8s-namespace-suffix");
     expect(&product, "web", "0 of 0 instances answer", &["check that the sync runs"]);
     let _daemon = product.start_ready();
@@ -66,7 +67,7 @@ fn any_form_of_a_name_leads_to_what_its_callers_get() {
         &product,
         "primary.db.service.dc1.consul",
         "1 of 2 instances answer",
-        &["lacks the tag `primary`", "/writer"],
+        &["lacks the tag `primary`", &format!("a declared import in {here}/writer, which")],
     );
     expect(
         &product,

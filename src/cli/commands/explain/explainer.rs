@@ -188,8 +188,10 @@ impl Explainer<'_> {
         }
         let stores = imports.informer.stores.lock();
         let declares = |owner: &ServiceOwner| matches!(owner, ServiceOwner::Declared(one) if one.request.as_ref().is_ok_and(|request| request.name == name));
-        let declaring: Vec<_> =
-            stores.services.objects().iter().filter(|(_, one)| declares(one)).map(|(key, _)| key).collect();
+        // Those elsewhere are another installation's, or nobody's.
+        let allowed = &imports.config.rules.into_namespaces;
+        let served = stores.services.objects().iter().filter(|(key, _)| allowed.admits(&key.namespace));
+        let declaring: Vec<_> = served.filter(|(_, one)| declares(one)).map(|(key, _)| key).collect();
         if !declaring.is_empty() {
             self.say(format!(
                 "It has a declared import in {}, which plan explains too.",
