@@ -113,7 +113,7 @@ fn an_agent_that_would_answer_with_port_0_is_named_until_it_leaves() {
     let scene = Scene::new();
     let consul = todays_consul(&scene.consul);
     add_two_ports(&scene);
-    let mut client = scene.consul.add_old_client("veteran");
+    let _client = scene.consul.add_old_client("veteran");
     let product = scene.product().through(consul.port).flags(&["-consul-multiport", FAST_PASSES]);
     let daemon = product.start_ready();
     daemon.wait_for_problem("degraded", "port 0: veteran (1.7.3);");
@@ -121,7 +121,8 @@ fn an_agent_that_would_answer_with_port_0_is_named_until_it_leaves() {
     expect_ports(&consul, &["http=8080*", "rpc=9090"]);
     assert_eq!(scene.consul.api_of(1).get("/v1/health/service/web")[0]["Service"]["Port"], 0);
 
-    client.stop();
+    // A young agent of 1.7.3 sometimes swallows SIGTERM. It may exit before it has answered this.
+    scene.consul.api_of(1).send("PUT", "/v1/agent/leave", None).ok();
     eventually("the problem ends", || daemon.problems("degraded").iter().all(|problem| !problem.contains("veteran")));
 }
 
