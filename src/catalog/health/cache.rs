@@ -68,6 +68,8 @@ pub(super) struct Wake {
     pub now: Notify,
     /// It may have. Under a rate limit, such reads give way.
     pub in_turn: Notify,
+    /// No read of it has begun since the catalog last changed.
+    pub is_unswept: Mutex<bool>,
 }
 
 /// It outlives its last user until its follower's query ends, since Consul goes on holding one that is cancelled.

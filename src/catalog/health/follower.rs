@@ -57,6 +57,7 @@ impl Follower {
                 }
             }
             let (wait, sent, will_block) = (self.cache.wait(&self.service), Instant::now(), query.will_block());
+            *self.wake.is_unswept.lock() = false;
             let outcome = tokio::select! {
                 outcome = query.next(wait, |blocking| self.read(blocking)) => outcome,
                 () = self.wake.now.notified(), if will_block => continue,

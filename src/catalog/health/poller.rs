@@ -30,11 +30,6 @@ const COMPARE_AT_MOST_EVERY: Duration = Duration::from_millis(20);
 const RARER_STATES_EVERY: Duration = Duration::from_millis(500);
 const BETWEEN_PEER_SWEEPS: Duration = Duration::from_millis(500);
 
-struct Sweeps {
-    bucket: TokenBucket,
-    last_start: Option<Instant>,
-}
-
 /// One task of a session, for as long as the site has followers. It wakes them, and reads no service itself.
 pub struct Poller {
     cache: Arc<HealthCache>,
@@ -42,14 +37,15 @@ pub struct Poller {
     backoff: Arc<SharedBackoff>,
     /// Each state from its first reply.
     checks: Mutex<BTreeMap<HealthStatus, ChecksInState>>,
-    sweeps: tokio::sync::Mutex<Sweeps>,
+    /// Held during a sweep.
+    sweeps: tokio::sync::Mutex<TokenBucket>,
     /// Starts a sweep that nobody waits for.
     sweep_is_due: Notify,
 }
 
 impl Poller {
     pub fn new(cache: Arc<HealthCache>, connection: Arc<Consul>, backoff: Arc<SharedBackoff>) -> Self {
-        let sweeps = Sweeps { bucket: TokenBucket::new(BURST), last_start: None }.into();
+        let sweeps = TokenBucket::new(BURST).into();
         Self { cache, connection, backoff, checks: Mutex::default(), sweeps, sweep_is_due: Notify::new() }
     }
 
@@ -57,6 +53,7 @@ impl Poller {
     pub async fn run(self) {
         while self.backoff.site.peer().is_some() {
             sleep(BETWEEN_PEER_SWEEPS).await;
+            self.note_change();
             self.sweep(0).await;
         }
         tokio::join!(
@@ -152,6 +149,7 @@ impl Poller {
             if earlier == Some(answer.index) && !query.was_interrupted() {
                 continue;
             }
+            self.note_change();
             if earlier.is_none() {
                 self.sweep_is_due.notify_one();
             } else if matches!(table, Table::Services) && census.beats(self.sweep_cost()) {
@@ -160,6 +158,12 @@ impl Poller {
             } else {
                 self.sweep(answer.bytes).await;
             }
+        }
+    }
+
+    fn note_change(&self) {
+        for (_, followed) in self.cache.followed.lock().iter().filter(|(service, _)| self.concerns(service)) {
+            *followed.wake.is_unswept.lock() = true;
         }
     }
 
@@ -175,14 +179,9 @@ impl Poller {
         }
     }
 
-    /// Has every service read again, unless the other table's sweep does that first.
+    /// Has every service read again that has not been since the last change.
     async fn sweep(&self, table_bytes: usize) {
-        let asked = Instant::now();
-        let mut sweeps = self.sweeps.lock().await;
-        if sweeps.last_start.is_some_and(|start| start > asked) {
-            return;
-        }
-        sweeps.last_start = Some(Instant::now());
+        let mut bucket = self.sweeps.lock().await;
         let reads: Vec<_> = {
             let followed = self.cache.followed.lock();
             let here = followed.iter().filter(|(service, _)| self.concerns(service));
@@ -192,12 +191,15 @@ impl Poller {
         for (wake, cost) in reads {
             // Otherwise a new service would wait behind all of them.
             drop(self.backoff.background_turn().await);
+            if !std::mem::take(&mut *wake.is_unswept.lock()) {
+                continue;
+            }
             wake.in_turn.notify_one();
-            let pause = sweeps.bucket.charge(cost.0);
+            let pause = bucket.charge(cost.0);
             if !pause.is_zero() {
                 sleep(pause).await;
             }
         }
-        sleep(sweeps.bucket.charge(Cost::of_list(table_bytes, instances).0)).await;
+        sleep(bucket.charge(Cost::of_list(table_bytes, instances).0)).await;
     }
 }

@@ -176,6 +176,7 @@ async fn without_http2_a_flip_reads_one_service_and_idling_reads_few() {
     sync.restart(ON).await;
     sleep(Duration::from_secs(5)).await;
     let reads = health_reads(&sync);
+    assert!(reads < 330, "the start took {reads} reads");
     sleep(Duration::from_secs(30)).await;
     assert_eq!(health_reads(&sync), reads);
 
