@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 /// A node's watches only notice drift, and get a thirtieth of a Consul core each.
@@ -18,6 +18,8 @@ const NODE_SHARE: u32 = 30;
 const LONGEST_SWEEP: Duration = Duration::from_secs(36);
 /// ...but never more than this part of a core.
 const LARGEST_SHARD_SHARE: u32 = 5;
+/// ...and only this part while the last change of the catalog is a bulk load of ours, since they then show little else.
+const SHARE_AFTER_BULK: u32 = 60;
 /// What an instance and its check add to a node's replies.
 const BYTES_PER_INSTANCE: usize = 1000;
 /// Each watch that carries imports gets a tenth.
@@ -95,6 +97,8 @@ struct State {
     /// On our nodes.
     instances: usize,
     last_bulk_write: Option<Instant>,
+    /// The highest Raft index that a bulk load has taken.
+    last_bulk_index: u64,
     /// For replies of the list that changed something for imports.
     useful: TokenBucket,
     spurious: TokenBucket,
@@ -105,6 +109,10 @@ struct State {
     /// The last Raft index that a transaction of ours returned, and how many we have made since.
     last_index: Option<u64>,
     transactions_since: u64,
+    /// When that index came.
+    last_index_at: Instant,
+    /// Somebody else may have written since the list was last asked for.
+    has_gap: bool,
 }
 
 impl State {
@@ -126,6 +134,7 @@ impl ReadBudget {
         let state = State {
             instances: 0,
             last_bulk_write: None,
+            last_bulk_index: 0,
             useful: TokenBucket::new(USEFUL_BURST),
             spurious: TokenBucket::new(SPURIOUS_BURST),
             spurious_in_a_row: 0,
@@ -133,6 +142,8 @@ impl ReadBudget {
             early: TokenBucket::new(EARLY_BURST),
             last_index: None,
             transactions_since: 0,
+            last_index_at: Instant::now(),
+            has_gap: true,
         };
         Self { state: Mutex::new(state), others_wrote: Notify::new() }
     }
@@ -149,16 +160,24 @@ impl ReadBudget {
         }
         state.transactions_since += 1;
         let Some(index) = index.filter(|index| *index > 0) else { return };
+        if state.is_loading_bulk() {
+            state.last_bulk_index = state.last_bulk_index.max(index);
+        }
         let expected = state.last_index.replace(index).map(|last| last.saturating_add(state.transactions_since));
-        state.transactions_since = 0;
+        (state.transactions_since, state.last_index_at) = (0, Instant::now());
+        state.has_gap |= expected.is_none_or(|expected| index > expected);
         if expected.is_some_and(|expected| index > expected) && !state.is_loading_bulk() {
             self.others_wrote.notify_one();
         }
     }
 
-    /// The pause after reading one part of a shard.
-    pub fn shard_pause(&self, Cost(cost): Cost) -> Duration {
-        let Cost(sweep) = Cost::of_reply(self.state.lock().instances.saturating_mul(BYTES_PER_INSTANCE));
+    /// The pause after reading one part of a shard. `last_change` is the catalog's index.
+    pub fn shard_pause(&self, Cost(cost): Cost, last_change: u64) -> Duration {
+        let state = self.state.lock();
+        if last_change == state.last_bulk_index {
+            return cost * SHARE_AFTER_BULK;
+        }
+        let Cost(sweep) = Cost::of_reply(state.instances.saturating_mul(BYTES_PER_INSTANCE));
         cost.mul_f64(LONGEST_SWEEP.div_duration_f64(sweep).clamp(LARGEST_SHARD_SHARE.into(), NODE_SHARE.into()))
     }
 
@@ -178,6 +197,21 @@ impl ReadBudget {
         if !pause.is_zero() {
             timeout(pause, early).await.ok();
         }
+    }
+
+    /// Sleeps for as long as our transactions take every Raft index, since the list can then show only our own changes.
+    /// The next one has to come within about the time that a read would take.
+    pub async fn while_only_we_write(&self, list_bytes: usize) {
+        let latest = Instant::now() + LONGEST_LIST_PAUSE;
+        let proven_until = || {
+            let state = self.state.lock();
+            let until = latest.min(state.last_index_at + Cost::of_list(list_bytes, state.instances).0);
+            (!state.has_gap && Instant::now() < until).then_some(until)
+        };
+        while let Some(until) = proven_until() {
+            timeout_at(until, self.others_wrote.notified()).await.ok();
+        }
+        self.state.lock().has_gap = false;
     }
 
     /// Sleeps for `pause`, and on through a bulk load: reading a node while it is being filled slows the load, and
@@ -254,14 +288,17 @@ mod tests {
         assert_eq!(budget.after_list_read(0, MS, true), Duration::ZERO);
     }
 
-    #[test]
-    fn a_sweep_of_the_shards_is_hurried_up_to_a_limit() {
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_of_the_shards_is_hurried_up_to_a_limit_unless_a_load_of_ours_came_last() {
         let budget = ReadBudget::new();
         let sweep = |instances: usize| {
             budget.set_instances(instances);
-            budget.shard_pause(Cost::of_reply(instances * BYTES_PER_INSTANCE)).as_secs_f64().round()
+            budget.shard_pause(Cost::of_reply(instances * BYTES_PER_INSTANCE), 9).as_secs_f64().round().to_string()
         };
-        assert_eq!([10_000, 100_000, 1_000_000].map(sweep).map(|seconds| seconds.to_string()), ["18", "36", "300"]);
+        budget.note_transaction(128, Some(8));
+        assert_eq!([10_000, 100_000, 1_000_000].map(sweep), ["18", "36", "300"]);
+        budget.note_transaction(3, Some(9));
+        assert_eq!(sweep(100_000), "360");
     }
 
     #[tokio::test(start_paused = true)]
@@ -281,6 +318,32 @@ mod tests {
             assert_eq!(pause_after(&[Some(index)]).await, Duration::ZERO);
         }
         assert_eq!(pause_after(&[Some(18)]).await, 500 * MS);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_list_is_not_read_while_our_transactions_follow_each_other_without_a_gap() {
+        let budget = ReadBudget::new();
+        // A list then costs 20 ms.
+        budget.set_instances(13_000);
+        let pause_amid = async |indexes: Vec<u64>| {
+            let started = Instant::now();
+            budget.note_transaction(1, Some(indexes[0]));
+            let writes = async {
+                for index in &indexes[1..] {
+                    sleep(10 * MS).await;
+                    budget.note_transaction(1, Some(*index));
+                }
+            };
+            let pause = async {
+                budget.while_only_we_write(0).await;
+                started.elapsed()
+            };
+            tokio::join!(pause, writes).0
+        };
+        assert_eq!(pause_amid(vec![1]).await, Duration::ZERO);
+        assert_eq!(pause_amid(vec![2, 3, 4]).await, 40 * MS);
+        assert_eq!(pause_amid(vec![5, 6, 8, 9]).await, 20 * MS);
+        assert_eq!(pause_amid((10..500).collect()).await, LONGEST_LIST_PAUSE);
     }
 
     #[tokio::test(start_paused = true)]

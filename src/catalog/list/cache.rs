@@ -135,6 +135,9 @@ impl ListCache {
                     let useful = self.replace(Listed { datacenter: watched.clone(), names: answer.value });
                     let pause = self.budget.after_list_read(answer.bytes, sent.elapsed(), useful);
                     self.budget.before_list_read(pause, answer.bytes).await;
+                    if watched.remote().is_none() {
+                        self.budget.while_only_we_write(answer.bytes).await;
+                    }
                 }
                 Err(error) => outage.wait_out(&error).await,
             }

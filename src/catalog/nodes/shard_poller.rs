@@ -77,7 +77,7 @@ impl<'a> ShardPoller<'a> {
             let (writes, mut pause, mut is_sure) = (cache.store().writes(shard), Duration::ZERO, true);
             for part in self.outdated(shard, version) {
                 let read = cache.read(shard, part, None).await?;
-                pause += cache.budget.shard_pause(Cost::of_reply(read.bytes));
+                pause += cache.budget.shard_pause(Cost::of_reply(read.bytes), version[0].max(version[1]));
                 is_sure &= read.value == Merge::Whole;
             }
             if is_sure {
