@@ -50,7 +50,9 @@ impl Contender {
                 binary: options.binary.clone(),
                 flags: flag.into_iter().collect(),
             };
-            contenders.extend([Self::Floor { nodes }, Self::Program(ours)]);
+            if !options.others_only {
+                contenders.extend([Self::Floor { nodes }, Self::Program(ours)]);
+            }
             if position == 0 {
                 contenders.extend(options.others.iter().cloned().map(Self::Program));
             }

@@ -65,6 +65,9 @@ pub struct Options {
     /// Other programs that take consul-k8s's flags: 'NAME=PROGRAM sync-catalog FLAGS'
     #[arg(value_name = "NAME=COMMAND")]
     pub others: Vec<Program>,
+    /// Measures only those, without the floor and catalog-sync
+    #[arg(long, requires = "others")]
+    pub others_only: bool,
     /// The catalog-sync to measure
     #[arg(long, default_value = "target/release/catalog-sync")]
     pub binary: PathBuf,

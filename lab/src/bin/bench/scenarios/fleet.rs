@@ -16,8 +16,6 @@ const NAMESPACE: &str = "fleet";
 const OVERTAKING_CHANGES: usize = 5;
 /// Time for the reads and the garbage of a first sync, or for the writes after a restart.
 const AFTERMATH: Duration = Duration::from_secs(3);
-/// After a first sync, catalog-sync reads every shard once more, at a pace that spares Consul.
-const REREAD_PER_SERVICE: Duration = Duration::from_millis(5);
 
 pub fn run(options: &Options, cluster: &Kubernetes, report: &mut Report) {
     let app = |index: usize| {
@@ -102,8 +100,7 @@ fn overtake(turn: &Turn, apps: &[App]) -> Vec<(Instant, Option<Duration>)> {
 }
 
 fn idle(turn: &Turn, column: &mut Column) {
-    let rereads = if turn.daemon.is_some() { turn.options.services } else { 0 };
-    sleep(AFTERMATH + REREAD_PER_SERVICE.mul_f64(real(rereads)));
+    sleep(AFTERMATH);
     let own_cpu = || turn.daemon.as_ref().map(|daemon| daemon.cpu_time().as_secs_f64());
     let index = turn.consul.raft_index();
     let (own, consul) = (own_cpu(), turn.consul_cpu().as_secs_f64());
