@@ -15,6 +15,7 @@ mod cluster;
 mod foreign;
 mod insist;
 mod monitor;
+mod orders;
 mod outages;
 mod referee;
 mod replica;
@@ -143,11 +144,13 @@ impl Run {
 /// Keeps both sides changing for as long as `faults` runs.
 fn amid_changes(stage: &mut Stage, faults: impl FnOnce(&mut Stage)) {
     let (cluster, catalog) = (Arc::clone(&stage.cluster), Arc::clone(&stage.catalog));
+    let orders = Arc::clone(&stage.orders);
     let faults = || {
         // So that even the first fault meets a snapshot that is out of date.
         sleep(Duration::from_secs(1));
         faults(stage);
     };
+    let faults = || beside(MACHINE_PACE, || orders.change(), faults);
     beside(CLUSTER_PACE, || cluster.lock().change(), || beside(MACHINE_PACE, || catalog.change(), faults));
 }
 

@@ -24,6 +24,8 @@ pub enum Outage {
     CertificatesRotated,
     RightsWithdrawn,
     ConsulThrottles,
+    RemoteDatacenterKilled,
+    RemoteDatacenterFrozen,
 
     ApiServerKilled,
     ApiServerFrozen,
@@ -64,13 +66,14 @@ impl Outage {
         Self::ApiServerThrottles,
     ];
 
-    /// Every outage once, in random pairs.
+    /// Every outage once, in random pairs, but only one of the remote datacenter's.
     pub fn deal(dice: &mut Rng) -> Vec<Vec<Self>> {
         let mut at_consul = Self::AT_CONSUL;
         dice.shuffle(&mut at_consul);
         let mut steps: Vec<_> = Self::IN_THE_CLUSTER.into_iter().zip(at_consul).map(|(a, b)| vec![a, b]).collect();
         // Alone, so that there is a leader to be misled.
         steps.extend([Self::RightsWithdrawn, Self::EtcdRestored, Self::MistypedRollout].map(|outage| vec![outage]));
+        steps.push(vec![if dice.bool() { Self::RemoteDatacenterKilled } else { Self::RemoteDatacenterFrozen }]);
         dice.shuffle(&mut steps);
         steps
     }
@@ -81,6 +84,8 @@ impl Outage {
             Self::ConsulFollowerKilled => kill(stage, consul_server(stage, 1)),
             Self::ConsulLeaderFrozen => freeze(stage, consul_server(stage, 0)),
             Self::ConsulFollowerFrozen => freeze(stage, consul_server(stage, 2)),
+            Self::RemoteDatacenterKilled => kill(stage, |stage| &mut stage.remote.servers[0]),
+            Self::RemoteDatacenterFrozen => freeze(stage, |stage| &mut stage.remote.servers[0]),
             Self::AllConsulServersKilled => {
                 stage.consul.servers.iter_mut().for_each(Process::kill);
                 Box::new(|stage| stage.consul.servers.iter_mut().for_each(Process::restart))

@@ -7,12 +7,13 @@ use lab::{Http, Kubernetes, items, text};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::foreign;
 use crate::replica::{IMPORT_NAMESPACE, NODES};
 use crate::west::{SILENCE_CHECK, WEST_NODE};
+use crate::{foreign, orders};
 
 /// A write that left in time may arrive this much later.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
+const DRAINED_CHECK: &str = "catalog-sync/drained/";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sender {
@@ -32,6 +33,9 @@ struct State {
     /// The addresses in each version of each slice.
     slices: HashMap<(String, String), Vec<String>>,
     west_dead_until: Option<Instant>,
+    /// The addresses of the gated pods that a replica has tried to register.
+    registered: HashSet<String>,
+    traffic: Traffic,
     holder: Option<usize>,
     lease_version: u64,
     replicas: [Standing; 2],
@@ -40,6 +44,14 @@ struct State {
     /// Handovers after which a write of the old leader still arrived.
     overlaps: HashSet<usize>,
     offences: Vec<String>,
+}
+
+/// How many writes each feature of `orders` has caused.
+#[derive(Clone, Copy, Default)]
+struct Traffic {
+    gates: usize,
+    drains: usize,
+    sources: usize,
 }
 
 #[derive(Default)]
@@ -147,7 +159,7 @@ impl Referee {
             }
             (Some(name), _) if !foreign::SERVICES.contains(&name) => None,
             (_, Some(name)) => state.judge_slice(name, body),
-            _ => Some(format!("touched something foreign: {method} {path}")),
+            _ => state.judge_orders(method, path, body),
         };
         state.record(sender, &format!("{method} {path}"), offence.into_iter().collect());
     }
@@ -168,8 +180,10 @@ impl Referee {
 
     pub fn summary(&self) -> String {
         let state = self.0.lock();
+        let Traffic { gates, drains, sources } = state.traffic;
         format!(
-            "{} writes judged; {} handovers of the Lease, {} with a write still in flight",
+            "{} writes judged: {gates} to gates, {drains} to drain, {sources} for several sources; \
+             {} handovers of the Lease, {} with a write still in flight",
             state.writes,
             state.handovers,
             state.overlaps.len()
@@ -193,7 +207,24 @@ impl State {
         Some(format!("took the live instance {lost} out of the slice {name}"))
     }
 
-    fn judge_operation(&self, sender: Sender, operation: &Value) -> Option<String> {
+    /// Any other write to Kubernetes has to be to the gates, the condition or the imported slices of `orders`.
+    fn judge_orders(&mut self, method: &str, path: &str, body: &Value) -> Option<String> {
+        let below = |kind| path.strip_prefix(&Kubernetes::path(kind, orders::NAMESPACE));
+        let status_of = |kind| below(kind)?.strip_prefix('/')?.strip_suffix("/status");
+        if let Some(pod) = status_of("Pod") {
+            self.traffic.gates += 1;
+            let is_vouched = items(&body["status"]["conditions"]).iter().any(|one| one["reason"] == "Registered");
+            let is_early = is_vouched && !self.registered.contains(&orders::address_of_pod(pod));
+            is_early.then(|| format!("opened the gate of {pod}, which was never registered"))
+        } else if below("EndpointSlice").is_some_and(|name| name.trim_start_matches('/') != orders::NAME) {
+            self.traffic.sources += 1;
+            addresses(body).is_empty().then(|| format!("gave up a source for nothing: {method} {path} {body}"))
+        } else {
+            (status_of("Service") != Some(orders::NAME)).then(|| format!("touched something foreign: {method} {path}"))
+        }
+    }
+
+    fn judge_operation(&mut self, sender: Sender, operation: &Value) -> Option<String> {
         let (kind, details) = operation.as_object()?.iter().find(|(_, details)| details.is_object())?;
         let (verb, object) = (text(&details["Verb"]), &details[kind]);
         let (node, id) = match kind.as_str() {
@@ -202,6 +233,9 @@ impl State {
             _ => (&object["Node"], ""),
         };
         let own_nodes = if sender == Sender::West { &[WEST_NODE][..] } else { &NODES };
+        if object["Service"] == orders::NAME {
+            self.registered.insert(text(&object["Address"]).into());
+        }
         if verb == "get" || verb.starts_with("check-") {
             None
         } else if kind == "KV" {
@@ -210,6 +244,9 @@ impl State {
         } else if text(&object["CheckID"]).starts_with(SILENCE_CHECK) {
             let is_dead = node == WEST_NODE && self.west_dead_until.is_some_and(|end| Instant::now() < end);
             (!is_dead && !verb.starts_with("delete")).then(|| format!("made a live cluster give way: {operation}"))
+        } else if text(&object["CheckID"]).starts_with(DRAINED_CHECK) && !verb.starts_with("delete") {
+            self.traffic.drains += 1;
+            (!id.starts_with(orders::NAME)).then(|| format!("drained what nothing else serves: {operation}"))
         } else if !own_nodes.contains(&text(node)) || id == foreign::SQUATTER {
             Some(format!("touched something foreign: {operation}"))
         } else if verb.starts_with("delete") && (kind == "Node" || self.instances.contains(id)) {

@@ -15,6 +15,7 @@ use lab::stand_in::FaultyProxy;
 use lab::{Consul, Daemon, Folder, Http, Identity, Kubernetes, Product, free_port};
 
 use crate::cluster::NAMESPACES;
+use crate::orders;
 use crate::referee::{Referee, Sender};
 use crate::tap::Tap;
 
@@ -22,7 +23,7 @@ pub const NODES: [&str; 2] = ["k8s-sync", "k8s-sync-shard-1"];
 pub const IMPORT_NAMESPACE: &str = "imports";
 pub const WRITE_INTERVAL: Duration = Duration::from_secs(3);
 /// So many names on each side never change. That keeps whatever the faults remove at once within the removal limit.
-pub const IDLE_NAMES: usize = 40;
+pub const IDLE_NAMES: usize = 60;
 pub const TOKEN_FILE: &str = "token";
 pub const CA_FILE: &str = "ca.pem";
 
@@ -35,6 +36,20 @@ pub struct Replica {
     referee: Arc<Referee>,
     /// Where each proxy listens, and the tap behind it.
     routes: Vec<(SocketAddr, Http)>,
+}
+
+/// The installation's flags. Every guard is at its default, and only its clocks run faster.
+pub fn product(kubeconfig: &str, consul: &Consul) -> Product {
+    let product = Product::new(Product::binary(env!("CARGO_BIN_EXE_catalog-sync")), kubeconfig, consul)
+        .addresses(consul.hosts().join(","))
+        .flags(&["-leader-elect", "-leader-elect-lease-duration=3s", "-enable-ingress", "-readiness-gates"])
+        .flags(&["-import-endpoints", "-import-deny=consul", "-heartbeat=2m"])
+        .flag(format!("-consul-node-shards={}", NODES.len()))
+        .flag(format!("-consul-write-interval={}s", WRITE_INTERVAL.as_secs()))
+        .flag(format!("-k8s-write-namespace={IMPORT_NAMESPACE}"))
+        .flag(format!("-import-into-namespace={}", orders::NAMESPACE));
+    let allowed = NAMESPACES.into_iter().chain([orders::NAMESPACE]);
+    allowed.map(|namespace| format!("-allow-k8s-namespace={namespace}")).fold(product, Product::flag)
 }
 
 impl Replica {
@@ -61,19 +76,10 @@ impl Replica {
         let kubeconfig = fs::read_to_string(kubeconfig).expect("a kubeconfig");
         let kubeconfig = files.write(&format!("kubeconfig-{index}"), kubeconfig.replace("https:", "http:"));
 
-        let binary = Product::binary(env!("CARGO_BIN_EXE_catalog-sync"));
-        let product = Product::new(binary, &kubeconfig, consul)
-            .addresses(consul.hosts().join(","))
+        let product = product(&kubeconfig, consul)
             .env("CONSUL_HTTP_PORT", port)
             .env("CONSUL_CACERT_FILE", files.file(CA_FILE))
-            .env("CONSUL_ACL_TOKEN_FILE", files.file(TOKEN_FILE))
-            .flags(&["-leader-elect", "-leader-elect-lease-duration=3s", "-owner-id=auto", "-enable-ingress"])
-            .flags(&["-import-endpoints", "-import-deny=consul", "-removal-limit=50%", "-heartbeat=2m"])
-            .flag(format!("-consul-node-shards={}", NODES.len()))
-            .flag(format!("-consul-write-interval={}s", WRITE_INTERVAL.as_secs()))
-            .flag(format!("-k8s-write-namespace={IMPORT_NAMESPACE}"));
-        let allowed = NAMESPACES.map(|namespace| format!("-allow-k8s-namespace={namespace}"));
-        let product = allowed.iter().fold(product, Product::flag);
+            .env("CONSUL_ACL_TOKEN_FILE", files.file(TOKEN_FILE));
         let (daemon, referee) = (product.start(), Arc::clone(referee));
         referee.probe_at(index, &daemon.admin);
         Self { daemon, kubernetes: api_tap, proxies: Vec::new(), index, product, referee, routes }

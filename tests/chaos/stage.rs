@@ -12,6 +12,7 @@ use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::foreign;
 use crate::insist::{call, insist};
+use crate::orders::Orders;
 use crate::referee::Referee;
 use crate::replica::{CA_FILE, IMPORT_NAMESPACE, Replica, TOKEN_FILE};
 use crate::west::West;
@@ -26,6 +27,9 @@ pub struct Stage {
     pub west: West,
     pub kubernetes: Kubernetes,
     pub consul: Consul,
+    /// A second datacenter, of one server.
+    pub remote: Consul,
+    pub orders: Arc<Orders>,
     pub cluster: Arc<Mutex<Cluster>>,
     pub catalog: Arc<Catalog>,
     pub referee: Arc<Referee>,
@@ -37,7 +41,7 @@ pub struct Stage {
 impl Stage {
     pub fn start(dice: &mut Rng) -> Self {
         let (west, kubernetes) = (thread::spawn(Kubernetes::start), Kubernetes::start());
-        let consul = Consul::start(ConsulOptions {
+        let options = ConsulOptions {
             servers: SERVERS,
             config: json!({
                 // Every server comes back, so none has to lose its vote.
@@ -46,7 +50,8 @@ impl Stage {
                 "limits": {"http_max_conns_per_client": 2000},
             }),
             ..ConsulOptions::default().with_acl().with_tls(ConsulTls::On)
-        });
+        };
+        let [consul, remote] = Consul::start_datacenters(["dc1", "dc2"], &options);
         consul.wait_for_voters(SERVERS);
         kubernetes.create(&manifest::namespace(IMPORT_NAMESPACE));
         foreign::create(&kubernetes, &consul);
@@ -56,11 +61,13 @@ impl Stage {
             west: West::start(west.join().expect("a second cluster"), &consul, &referee),
             catalog: Arc::new(Catalog::new(&consul, &referee, dice.fork())),
             cluster: Arc::new(Mutex::new(Cluster::new(&kubernetes, &referee, dice.fork()))),
+            orders: Arc::new(Orders::new(&kubernetes, [&consul, &remote], dice.fork())),
             policy_id: consul.api.put("/v1/acl/policy", &policy(true))["ID"].take(),
             token_accessor: None,
             files: Folder::new("credentials"),
             kubernetes,
             consul,
+            remote,
             referee,
         };
         stage.rotate_token();
@@ -116,6 +123,7 @@ impl Stage {
     pub fn wait_for_servers(&mut self) {
         self.kubernetes.wait_ready();
         self.consul.wait_ready();
+        self.remote.wait_ready();
     }
 
     /// Waits for the replicas to do something, and fails at once when they do wrong instead.

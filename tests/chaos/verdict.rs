@@ -12,6 +12,7 @@ use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::foreign;
 use crate::insist::call;
+use crate::orders::{self, Orders};
 use crate::replica::{IMPORT_NAMESPACE, NODES, WRITE_INTERVAL};
 use crate::stage::Stage;
 
@@ -26,6 +27,7 @@ pub struct Sides {
     consul: Http,
     cluster: Arc<Mutex<Cluster>>,
     catalog: Arc<Catalog>,
+    orders: Arc<Orders>,
 }
 
 impl Judge {
@@ -73,19 +75,21 @@ fn compare(stage: &Stage) -> Result<(), String> {
 impl Sides {
     pub fn of(stage: &Stage) -> Self {
         let (kubernetes, consul) = (stage.kubernetes.api.clone(), stage.consul.api.clone());
-        Self { kubernetes, consul, cluster: Arc::clone(&stage.cluster), catalog: Arc::clone(&stage.catalog) }
+        let (cluster, catalog) = (Arc::clone(&stage.cluster), Arc::clone(&stage.catalog));
+        Self { kubernetes, consul, cluster, catalog, orders: Arc::clone(&stage.orders) }
     }
 
     pub fn differences(&self) -> Vec<String> {
         let export = |instance: crate::apps::Instance| format!("{} {}", instance.id, instance.fields);
-        let mut expected: BTreeSet<_> = self.cluster.lock().instances().map(export).collect();
+        let (mut expected, of_orders) = self.orders.lines();
+        expected.extend(self.cluster.lock().instances().map(export));
         for (name, instances) in self.catalog.services() {
             expected.insert(format!("{name} {}", json!(["None", 8080, "true", "false"])));
             expected.extend(instances.iter().map(|(address, is_ready)| format!("{name} {address}:8080 {is_ready}")));
         }
 
         let (mut observed, mut differences) = (BTreeSet::new(), Vec::new());
-        for line in [self.exports(), self.imports(), self.endpoints()].concat() {
+        for line in [self.exports(), self.imports(), self.endpoints(), of_orders].concat() {
             differences.extend(observed.replace(line).map(|line| format!("twice:   {line}")));
         }
         differences.extend(expected.difference(&observed).map(|line| format!("missing: {line}")));
@@ -94,12 +98,12 @@ impl Sides {
     }
 
     fn exports(&self) -> Vec<String> {
+        let is_modelled = |one: &&Value| one["ID"] != foreign::SQUATTER && one["Service"] != orders::NAME;
         let mut lines = Vec::new();
         for node in NODES {
             let [instances, checks] = ["catalog/node-services", "health/node"]
                 .map(|route| call(&self.consul, "GET", &format!("/v1/{route}/{node}?consistent"), None));
-            for instance in items(&instances["Services"]).iter().filter(|instance| instance["ID"] != foreign::SQUATTER)
-            {
+            for instance in items(&instances["Services"]).iter().filter(is_modelled) {
                 let own_checks = items(&checks).iter().filter(|check| check["ServiceID"] == instance["ID"]);
                 let fields = json!({
                     "name": instance["Service"],
@@ -130,7 +134,7 @@ impl Sides {
                 metadata["labels"]["consul"],
                 metadata["annotations"]["consul.hashicorp.com/service-sync"],
             ]);
-            (!foreign::SERVICES.contains(&name)).then(|| format!("{name} {fields}"))
+            (!foreign::SERVICES.contains(&name) && name != orders::NAME).then(|| format!("{name} {fields}"))
         };
         items(&self.list("Service")).iter().filter_map(describe).collect()
     }
@@ -140,7 +144,8 @@ impl Sides {
         for slice in items(&self.list("EndpointSlice")) {
             let (name, port) =
                 (text(&slice["metadata"]["labels"]["kubernetes.io/service-name"]), &slice["ports"][0]["port"]);
-            lines.extend(items(&slice["endpoints"]).iter().map(|endpoint| {
+            // Whether `orders` has an automatic import too depends on which direction saw it first.
+            lines.extend(items(&slice["endpoints"]).iter().filter(|_| name != orders::NAME).map(|endpoint| {
                 format!("{name} {}:{port} {}", text(&endpoint["addresses"][0]), endpoint["conditions"]["ready"])
             }));
         }

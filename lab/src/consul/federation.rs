@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Consul, ConsulOptions, ConsulTls};
+use crate::manifest::Manifest;
 use crate::stand_in::{HttpProxy, fake_peering};
 use crate::{Reply, eventually, free_port, items};
 
@@ -19,6 +20,7 @@ impl ConsulOptions {
 
 impl Consul {
     /// Datacenters that have joined each other. With ACLs, the first is the primary, and the others replicate its tokens.
+    /// Only the first has more than one server.
     pub fn start_datacenters<const N: usize>(names: [&str; N], options: &ConsulOptions) -> [Self; N] {
         let ports = names.map(|_| free_port());
         let mut all = Vec::<Self>::new();
@@ -32,10 +34,10 @@ impl Consul {
                 "retry_join_wan": others,
                 "retry_interval_wan": "1s",
             });
-            let options = ConsulOptions { config, ..options.clone() };
+            let options = ConsulOptions { config: options.config.clone().with(&config), ..options.clone() };
             all.push(match all.first() {
                 None => Self::start(options),
-                Some(primary) => Self::start_beside(primary, options),
+                Some(primary) => Self::start_beside(primary, ConsulOptions { servers: 1, ..options }),
             });
         }
         let has_joined = |one: &Self| items(&one.api.get("/v1/catalog/datacenters")).len() == N;
