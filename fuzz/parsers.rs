@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "exec-output" => invariants::exec_output(bytes),
         "selector" => invariants::selector(&text),
         "annotations" => invariants::annotation_values(&text),
+        "annotation-key" => invariants::annotation_key(&text),
         "removal-limit" => invariants::removal_limit(&text),
         "name-pattern" => invariants::name_pattern(&text),
         "declaration" => invariants::declaration(&text),

@@ -18,7 +18,10 @@ use crate::{
     consul::decode_in_pieces,
     failover::{Installation, PREFIX},
     fixtures,
-    kubernetes::{is_dns_name, parse_selector},
+    kubernetes::{
+        annotation_keys::{Key, near_miss, unknown_key},
+        is_dns_name, parse_selector,
+    },
     object_key::ObjectKey,
     reconcile::RemovalLimit,
     servers::{
@@ -27,7 +30,7 @@ use crate::{
     },
     to_consul,
     to_consul::{Circumstances, NameFilter, NameIndex, NamePattern, Witness, plan},
-    to_k8s::{Address, Declaration, Ranges, classify},
+    to_k8s::{Address, Declaration, Ranges, classify, parse_meta, parse_tags},
 };
 
 fn assert_is_one_line(error: &str) {
@@ -74,15 +77,17 @@ pub fn selector(input: &str) {
 /// One value on each line, for each annotation in turn, and then meta pairs. Consul must accept whatever results.
 pub fn annotation_values(input: &str) {
     use crate::kubernetes::annotation_keys::{
-        ADDRESS, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, SYNC, TAGS, WEIGHT,
+        ADDRESS, DRAIN, GIVE_WAY, META_PREFIX, NAME, POD_TAGS, PODS_NAME, PORT, PORT_NAMES, SHARE_WITH, SYNC, TAGS,
+        WEIGHT,
     };
     thread_local!(static CONFIG: crate::to_consul::Config = fixtures::settings(&[]).exports.unwrap());
     let mut lines = input.lines();
-    let mut pairs: Vec<_> = [PORT_NAMES, PORT, TAGS, WEIGHT, NAME, PODS_NAME, ADDRESS, SYNC, POD_TAGS]
-        .map(String::from)
-        .into_iter()
-        .zip(lines.by_ref())
-        .collect();
+    let mut pairs: Vec<_> =
+        [PORT_NAMES, PORT, TAGS, WEIGHT, NAME, PODS_NAME, ADDRESS, SYNC, POD_TAGS, SHARE_WITH, DRAIN, GIVE_WAY]
+            .map(String::from)
+            .into_iter()
+            .zip(lines.by_ref())
+            .collect();
     pairs.retain(|(_, value)| *value != "-");
     pairs.extend(lines.map(|line| (format!("{META_PREFIX}{line}"), line)));
     let pairs: Vec<_> = pairs.iter().map(|(key, value)| (key.as_str(), *value)).collect();
@@ -122,7 +127,8 @@ pub fn name_pattern(input: &str) {
     assert!(NameFilter { allow: Vec::new(), deny: vec![pattern] }.refusal(&name, "shop").is_some());
 }
 
-/// The name, the tags, the sources, the meta and the least pods of a declared import, on a line each. Space around them changes nothing.
+/// The name, the tags, the sources, the meta, the least pods and the passing switch of a declared import, on a line each.
+/// Space around them changes nothing, and what a slice records of them is read back the same.
 pub fn declaration(input: &str) {
     let request = |around: &str| {
         let keys = [
@@ -131,6 +137,7 @@ pub fn declaration(input: &str) {
             "catalog-sync/import-datacenter",
             "catalog-sync/import-meta",
             "catalog-sync/import-below",
+            "catalog-sync/import-passing",
         ];
         let values: Vec<_> = input.lines().map(|line| format!("{around}{line}{around}")).collect();
         let pairs: Vec<_> = keys.into_iter().zip(values.iter().map(String::as_str)).collect();
@@ -142,12 +149,21 @@ pub fn declaration(input: &str) {
         assert!(!request.name.is_empty());
         assert!(!request.name.contains(char::is_control));
         assert!(request.sites.len() <= 8);
+        let filter = &request.filter;
+        assert_eq!(filter.tag_list().and_then(|list| parse_tags(&list)).unwrap_or_default(), filter.tags);
+        assert_eq!(filter.meta_list().and_then(|list| parse_meta(&list)).unwrap_or_default(), filter.meta);
         for site in request.sites {
             let name = site.datacenter().or(site.peer()).unwrap();
             assert!(name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c)));
             assert_eq!(Site::parse(&site.entry().unwrap()), Some(site));
         }
     }
+}
+
+/// A key under our prefix is never passed over, and none is both unknown and a near miss.
+pub fn annotation_key(input: &str) {
+    assert!(matches!(Key::of(&format!("Catalog-Sync/{input}")), Key::Known | Key::Unknown { .. }));
+    assert!(unknown_key(input).is_none() || near_miss(input).is_none());
 }
 
 /// Blanks around it play no part, and a site is only ever a plain word.
@@ -261,8 +277,13 @@ mod tests {
         }
 
         #[test]
-        fn declaration(input in text("\n|\n|DB|dc_2|peer:|,|1|/|&| |\u{feff}|\t")) {
+        fn declaration(input in text("\n|\n|DB|dc_2|peer:|,|\\|a=|1|/|&| |\u{feff}|\t")) {
             super::declaration(&input);
+        }
+
+        #[test]
+        fn annotation_key(input in text("catalog-sync|consul.hashicorp.com|/|service-|meta-|import|-tag|s|İ")) {
+            super::annotation_key(&input);
         }
 
         #[test]

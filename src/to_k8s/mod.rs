@@ -21,7 +21,7 @@ pub use controller::{Parts, run};
 pub use lint::{lint, shadowing_import};
 pub use plan::{Plan, Planner, SourceState, Step, purge};
 #[cfg(any(test, fuzzing))]
-pub use resources::Declaration;
+pub use resources::{Declaration, parse_meta, parse_tags};
 pub use resources::{EndpointState, Filter, ImportInformer, ServiceOwner};
 pub use serving::{Served, ServedImports};
 pub use survey::{DryRun, survey};

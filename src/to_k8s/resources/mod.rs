@@ -11,6 +11,8 @@ mod slice;
 
 pub use declaration::{Declaration, DeclaredPort, Mistake, Request, Undeclared};
 pub use filter::Filter;
+#[cfg(any(test, fuzzing))]
+pub use filter::{parse_meta, parse_tags};
 pub use informers::{ImportInformer, Installations, Kind, Stores};
 pub use other_slice::{Manager, OtherSlice};
 pub use ownership::{Import, PORT_NAME, ServiceOwner, Shape};
