@@ -194,4 +194,9 @@ impl Consul {
     pub async fn datacenters(&self) -> Result<Vec<String>, Error> {
         self.servers.call(Request::get("/v1/catalog/datacenters")).await?.json()
     }
+
+    /// In lower case, as a `Site` has it.
+    pub async fn own_datacenter(&self) -> Result<String, Error> {
+        Ok(self.datacenters().await?.first().map(|own| own.to_lowercase()).unwrap_or_default())
+    }
 }

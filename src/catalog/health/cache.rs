@@ -380,8 +380,8 @@ impl HealthCache {
         if self.store().own_datacenter.is_some() {
             return Ok(());
         }
-        let own = match self.consul.datacenters().await {
-            Ok(known) => known.first().map(|name| name.to_lowercase()).unwrap_or_default(),
+        let own = match self.consul.own_datacenter().await {
+            Ok(own) => own,
             Err(Error::Status(status, _)) if Retry::after(status) == Retry::Useless => String::new(),
             Err(error) => return Err(error),
         };

@@ -113,8 +113,8 @@ async fn imported_sites(context: &Context) -> Result<BTreeSet<Site>, Error> {
         let requests = stores.declarations(&imports.rules).filter_map(|declaration| declaration.request.as_ref().ok());
         sites.extend(requests.flat_map(|request| request.sites.clone()));
     }
-    let own = context.consul.datacenters().await?.into_iter().next();
-    sites.retain(|site| *site != Site::Own && *site != Site::of_datacenter(own.as_deref()));
+    let own = Site::Datacenter(context.consul.own_datacenter().await?.into());
+    sites.retain(|site| *site != Site::Own && *site != own);
     Ok(sites)
 }
 

@@ -162,11 +162,10 @@ impl Explainer<'_> {
     }
 
     async fn consul_name(&mut self, name: &CompactString, site: &Site) -> Result<(), Failure> {
-        let datacenters =
-            if site.datacenter().is_some() { self.context.consul.datacenters().await? } else { Vec::new() };
-        let is_own = site.is_local()
-            || datacenters.first().map(|own| own.to_lowercase()).as_deref() == site.datacenter()
-                && site.peer().is_none();
+        let is_own = match site {
+            Site::Datacenter(named) => *named == self.context.consul.own_datacenter().await?,
+            _ => site.is_local(),
+        };
         if let Some(exports) = self.exports.filter(|_| is_own) {
             for name in exports.names().iter().filter(|one| one.name == name) {
                 self.export(name, None, exports);

@@ -12,9 +12,8 @@ use crate::{
 
 const SHOWN: usize = 10;
 
-fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
-    let more = if all.len() > SHOWN { ", ..." } else { "" };
-    all.take(SHOWN).collect::<Vec<_>>().join(", ") + more
+fn some_of(all: impl Iterator<Item = String>) -> String {
+    display::some_of(&all.collect::<Vec<_>>(), SHOWN)
 }
 
 /// Says what the node does have.
