@@ -47,7 +47,7 @@ impl Consul {
 
     /// Consul's DNS answers with the anonymous token, which gets the manual's policy.
     pub fn let_dns_read(&self) {
-        let page = include_str!("../../../docs/servers.md");
+        let page = include_str!("../../../docs/acls.md");
         let (_, section) = page.split_once("## The DNS token").expect("the section");
         self.set_rules(&Token::anonymous(), section.split("```").nth(1).expect("its policy").trim_start_matches("hcl"));
     }
