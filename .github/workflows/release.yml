@@ -34,6 +34,8 @@ jobs:
         run: |
           image="ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH"
           docker build --tag "$image" --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+          # The tag has to name the version that the binary has.
+          test "$(docker run --rm "$image" --version)" = "catalog-sync ${GITHUB_REF_NAME#v}"
           # Started the way consul-k8s's chart starts it.
           docker run --rm --read-only --user 100 --cap-drop ALL --entrypoint /bin/sh "$image" \
             -ec 'exec consul-k8s-control-plane sync-catalog -help'

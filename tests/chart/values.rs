@@ -220,3 +220,20 @@ fn schema_values(path: &str, schema: &Value) -> BTreeMap<String, &'static str> {
     };
     properties.iter().flat_map(|(key, schema)| schema_values(&format!("{path}.{key}"), schema)).collect()
 }
+
+#[test]
+fn the_chart_the_changelog_and_the_manual_name_the_version_of_the_binary() {
+    let version = env!("CARGO_PKG_VERSION");
+    let read = |path: &str| fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+
+    let chart = Helm::V4.launch().args(["show", "chart", CHART]).run().success().stdout;
+    for key in ["version", "appVersion"] {
+        assert!(chart.lines().any(|line| line == format!("{key}: {version}")), "{chart}");
+    }
+    assert_eq!(read("CHANGELOG.md").lines().find_map(|line| line.strip_prefix("## ")), Some(version));
+    for page in ["docs/install.md", "docs/migration.md"] {
+        let text = read(page);
+        let images: Vec<_> = text.split("/catalog-sync:").skip(1).collect();
+        assert!(!images.is_empty() && images.iter().all(|rest| rest.starts_with(version)), "{page}");
+    }
+}
