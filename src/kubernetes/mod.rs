@@ -23,4 +23,4 @@ pub use informer::{
     Changed, Concerns, IfForbidden, Informer, Reach, Reflector, Sink, Store, Stored, SyncState, Update,
 };
 pub use names::{is_dns_label, is_dns_name, is_label_name};
-pub use resources::{Decoded, Labels, Pod, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};
+pub use resources::{Decoded, Labels, Pod, PodManifest, Service, ServicePort, ServiceType, Slice, Spec, TargetPort};

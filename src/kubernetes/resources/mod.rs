@@ -4,6 +4,7 @@ mod decoded;
 mod ingress;
 mod labels;
 mod node;
+mod pod_manifest;
 mod service;
 mod slice;
 
@@ -11,5 +12,6 @@ pub use decoded::Decoded;
 pub use ingress::Ingress;
 pub use labels::Labels;
 pub use node::{Node, NodeAddresses, node};
+pub use pod_manifest::PodManifest;
 pub use service::{Service, ServicePort, ServiceType, Spec, TargetPort};
 pub use slice::{Pod, Slice};

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
 
 use super::source::{MAX_SERVERS, PodQuery};
-use crate::{kubernetes, kubernetes::client, status::Diagnosis};
+use crate::{
+    kubernetes,
+    kubernetes::{PodManifest, client},
+    status::Diagnosis,
+};
 
 pub async fn list(query: &PodQuery) -> Result<Vec<IpAddr>, Diagnosis> {
     // Built anew each time, so that a rotated kubeconfig is picked up.
@@ -17,7 +20,7 @@ pub async fn list(query: &PodQuery) -> Result<Vec<IpAddr>, Diagnosis> {
         limit: u32::try_from(4 * MAX_SERVERS).ok(),
         ..ListParams::default()
     };
-    let api = Api::<Pod>::namespaced(client, &query.namespace);
+    let api = Api::<PodManifest>::namespaced(client, &query.namespace);
     let pods = client::within(client::CALL_LIMIT, api.list(&params))
         .await
         .map_err(|error| client::diagnose(&error).about("its pods can't be listed"))?;
@@ -29,8 +32,8 @@ pub async fn list(query: &PodQuery) -> Result<Vec<IpAddr>, Diagnosis> {
     Ok(ips)
 }
 
-fn address(pod: &Pod, host_network: bool) -> Option<IpAddr> {
-    let status = pod.status.as_ref()?;
+fn address(pod: &PodManifest, host_network: bool) -> Option<IpAddr> {
+    let status = &pod.status;
     let unready =
         status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status != "True");
     if unready || status.phase.as_deref() != Some("Running") {

@@ -1,12 +1,12 @@
 //! The pods that have our label, and their watch.
 
 use compact_str::CompactString;
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     backoff::Retry,
     input,
-    kubernetes::{Decoded, Informer, Labels, NamespaceFilter, Reach, Reflector, Sink, Store, Stored},
+    kubernetes::{Decoded, Informer, Labels, NamespaceFilter, PodManifest, Reach, Reflector, Sink, Store, Stored},
     object_key::ObjectKey,
     status::Diagnosis,
 };
@@ -47,13 +47,11 @@ pub struct Said {
 impl Stored for GatedPod {}
 
 impl GatedPod {
-    fn new(decoded: Decoded<core::Pod>) -> Self {
-        let Ok(core::Pod { metadata, spec, status }) = decoded else { return Self::Ungated };
-        let mut gates = spec.and_then(|spec| spec.readiness_gates).into_iter().flatten();
-        if !gates.any(|gate| gate.condition_type == GATE) {
+    fn new(decoded: Decoded<PodManifest>) -> Self {
+        let Ok(PodManifest { metadata, spec, status }) = decoded else { return Self::Ungated };
+        if !spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == GATE) {
             return Self::Ungated;
         }
-        let status = status.unwrap_or_default();
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let holds = |kind| condition(kind).is_some_and(|condition| condition.status == "True");
         let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
