@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use futures::future::join_all;
+use futures::{StreamExt, stream::FuturesOrdered};
 use http::StatusCode;
 use parking_lot::Mutex;
 use tracing::info;
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// With `Ports`, each instance takes a call of its own.
-const CONCURRENT_REGISTERS: usize = 8;
+const CONCURRENT_REGISTERS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum StepResult {
@@ -129,16 +129,29 @@ impl<'a> Writer<'a> {
         Ok(StepResult::Written)
     }
 
+    /// Consul commits concurrent calls together. After an error none is begun, and those under way are waited for, so that
+    /// none can land after a later write.
+    async fn register_side_by_side(&self, steps: &[&Step]) -> Result<Vec<StepResult>, Error> {
+        let register =
+            async |step: &Step| if step.needs_ports() { self.register(step).await } else { Ok(StepResult::Written) };
+        let (mut waiting, mut results) = (steps.iter().copied(), Vec::new());
+        let mut calls: FuturesOrdered<_> = waiting.by_ref().take(CONCURRENT_REGISTERS).map(register).collect();
+        while let Some(result) = calls.next().await {
+            results.push(result);
+            if results.iter().all(Result::is_ok) {
+                calls.extend(waiting.next().map(register));
+            }
+        }
+        results.into_iter().collect()
+    }
+
     /// One result for each step. After an error, any of them may have been written.
     pub async fn write(&self, batch: &Batch) -> Result<Vec<StepResult>, Error> {
         let (steps, mut results, mut ops) =
             (batch.steps().map(|(_, step)| step).collect::<Vec<_>>(), Vec::new(), Vec::new());
-        let register =
-            async |step: &&Step| if step.needs_ports() { self.register(step).await } else { Ok(StepResult::Written) };
-        // Consul commits concurrent calls together. A step that takes a passing instance away waits for those before it.
-        for run in steps.chunk_by(|_, next| !next.takes_passing_away()).flat_map(|run| run.chunks(CONCURRENT_REGISTERS))
-        {
-            results.extend(join_all(run.iter().map(register)).await.into_iter().collect::<Result<Vec<_>, _>>()?);
+        // A step that takes a passing instance away waits for those before it.
+        for run in steps.chunk_by(|_, next| !next.takes_passing_away()) {
+            results.extend(self.register_side_by_side(run).await?);
         }
         for (place, (step, result)) in steps.iter().zip(&results).enumerate() {
             let is_left = |op: &&Op| {
