@@ -18,13 +18,15 @@ const SHORTEST_SWEEP: Duration = Duration::from_millis(50);
 const USEFUL_BURST: Duration = Duration::from_mins(1);
 /// The others follow a change that the last read has shown already, or one that nobody imports, such as our own exports.
 const SPURIOUS_BURST: Duration = Duration::from_secs(15);
+/// At least so many of them fit in, however large the catalog: the sweep may well have been quicker.
+const SPURIOUS_READS: u32 = 3;
 /// They get this part of a core once that is spent.
 const SPURIOUS_SHARE: u32 = 20;
 
 /// It belongs to the poller of one site.
 pub struct Census {
     useful: TokenBucket,
-    spurious: TokenBucket,
+    spurious_paid_until: Instant,
     /// The cost of a read. A slower one may only have waited for its turn.
     fastest: Option<Duration>,
     /// The end of the pause that the last read has earned.
@@ -34,8 +36,8 @@ pub struct Census {
 
 impl Census {
     pub fn new() -> Self {
-        let (useful, spurious) = (TokenBucket::new(USEFUL_BURST), TokenBucket::new(SPURIOUS_BURST));
-        Self { useful, spurious, fastest: None, not_before: Instant::now(), has_failed: false }
+        let (useful, now) = (TokenBucket::new(USEFUL_BURST), Instant::now());
+        Self { useful, spurious_paid_until: now, fastest: None, not_before: now, has_failed: false }
     }
 
     /// Its cost grows with the whole catalog, and that of a `sweep` only with what is followed.
@@ -70,13 +72,34 @@ impl Census {
         for service in &differing {
             cache.read_again(service);
         }
-        let pause = if !differing.is_empty() {
-            self.useful.charge(cost)
-        } else if self.spurious.charge(cost * 2).is_zero() {
-            Duration::ZERO
-        } else {
-            cost * SPURIOUS_SHARE
-        };
+        let pause = if differing.is_empty() { self.charge_spurious(cost) } else { self.useful.charge(cost) };
         self.not_before = Instant::now() + pause;
+    }
+
+    /// Returns the pause that is due.
+    fn charge_spurious(&mut self, cost: Duration) -> Duration {
+        let (now, price) = (Instant::now(), cost * SPURIOUS_SHARE);
+        let debt = self.spurious_paid_until.saturating_duration_since(now) + price;
+        self.spurious_paid_until = now + debt;
+        debt.saturating_sub(SPURIOUS_BURST.max(price * SPURIOUS_READS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_reads_that_keep_finding_nothing_earn_a_pause_even_in_a_large_catalog() {
+        let (mut census, mut pauses) = (Census::new(), Vec::new());
+        for _ in 0..5 {
+            let pause = census.charge_spurious(Duration::from_secs(1));
+            pauses.push(pause.as_secs());
+            sleep(pause).await;
+        }
+        assert_eq!(pauses, [0, 0, 0, 20, 20]);
+
+        sleep(Duration::from_mins(1)).await;
+        assert_eq!(census.charge_spurious(Duration::from_secs(1)), Duration::ZERO);
     }
 }
